@@ -1,0 +1,1 @@
+"""One Markdown file is a whole LLM program."""

@@ -1,0 +1,153 @@
+"""What a run reports as it goes. Events never affect the run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from promptlang.engine.effects import (
+    Answer,
+    ModelFailure,
+    ModelReply,
+    ModelRequest,
+    Origin,
+    Outcome,
+    ToolRequest,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """The base of all events."""
+
+    origin: Origin
+
+
+Listener: TypeAlias = Callable[[Event], object]
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted(Event):
+    """The run began."""
+
+    execution: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunEnded(Event):
+    """The run was decided. No event follows."""
+
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class SectionStarted(Event):
+    """An entry began. `entry` is its `sys.id`."""
+
+    entry: str
+
+
+@dataclass(frozen=True, slots=True)
+class SectionEnded(Event):
+    """An entry ended."""
+
+    entry: str
+    how: Literal["returned", "jumped", "finished", "failed", "stopped"]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSpawned(Event):
+    """The task at `origin` spawned `task`, which starts at the section named `target`."""
+
+    task: str
+    target: str
+    by: Literal["author", "model"]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskAdmitted(Event):
+    """The task at `origin` got its first slot."""
+
+
+@dataclass(frozen=True, slots=True)
+class TaskEnded(Event):
+    """The task at `origin` ended. `reason` says why it failed or was abandoned."""
+
+    how: Literal["succeeded", "failed", "cancelled", "abandoned"]
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RoundSent(Event):
+    """A model request was issued."""
+
+    request: ModelRequest
+
+
+@dataclass(frozen=True, slots=True)
+class TextStreamed(Event):
+    """A piece of a reply, or of the reasoning before it, reached the host."""
+
+    effect: int
+    text: str
+    reasoning: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class RoundEnded(Event):
+    """A model request was answered. A failed round has no `turn`."""
+
+    effect: int
+    answer: ModelReply | ModelFailure
+    turn: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class RoundDropped(Event):
+    """A model request was given up."""
+
+    effect: int
+
+
+@dataclass(frozen=True, slots=True)
+class ToolIssued(Event):
+    """A tool call was handed to the host, where it may wait for a slot."""
+
+    request: ToolRequest
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted(Event):
+    """The host began a tool call."""
+
+    effect: int
+
+
+@dataclass(frozen=True, slots=True)
+class ToolLanded(Event):
+    """A tool call was answered."""
+
+    effect: int
+    answer: Answer
+    turn: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolDropped(Event):
+    """A tool call was given up."""
+
+    effect: int
+
+
+@dataclass(frozen=True, slots=True)
+class StoreWritten(Event):
+    """A store file was written, changed or deleted."""
+
+    operation: str
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Logged(Event):
+    """The prompt called `log` or `print`."""
+
+    message: str

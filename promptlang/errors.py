@@ -1,0 +1,73 @@
+"""The exceptions that callers of promptlang see."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from promptlang.engine import Store, Usage
+
+ParseKind = Literal["Frontmatter", "Fence", "Structure", "List", "Lua"]
+
+
+class PromptlangError(Exception):
+    """A prompt could not be read, or its run failed.
+
+    `kind` is the run error kind, such as `Lua` or `Completion`. `detail` is a provider's own
+    explanation, which the prompt never sees. `store` and `usage` are set once a run has begun.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        message: str,
+        *,
+        file: str | None = None,
+        line: int | None = None,
+        column: int | None = None,
+        detail: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.message = message
+        self.file = file
+        self.line = line
+        self.column = column
+        self.detail = detail
+        self.store: Store | None = None
+        self.usage: Usage | None = None
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
+        text = f"{place}: {self.message}" if place else self.message
+        return f"{text} ({self.detail})" if self.detail else text
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self).__new__, (type(self), self.message), self.__dict__
+
+
+class ParseError(PromptlangError):
+    """A prompt file is not valid. `excerpt` is the source line at fault."""
+
+    def __init__(
+        self,
+        parse_kind: ParseKind,
+        message: str,
+        *,
+        file: str | None = None,
+        line: int | None = None,
+        column: int | None = None,
+        prompt_name: str | None = None,
+        excerpt: str | None = None,
+    ) -> None:
+        super().__init__("Parse", message, file=file, line=line, column=column)
+        self.parse_kind = parse_kind
+        self.prompt_name = prompt_name
+        self.excerpt = excerpt
+
+
+class RunCancelled(PromptlangError):
+    """A cancel, an uncaught stop or a timeout ended the run."""
+
+    def __init__(self, message: str = "the run was cancelled") -> None:
+        super().__init__("Cancelled", message)
