@@ -1,7 +1,7 @@
 """What the host needs of a model and of a tool."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from promptlang.engine import ModelFailure, ModelInfo, ModelReply, ModelRequest
 
@@ -9,6 +9,7 @@ from promptlang.engine import ModelFailure, ModelInfo, ModelReply, ModelRequest
 OnText: TypeAlias = Callable[[str, bool], object]
 
 
+@runtime_checkable
 class Model(Protocol):
     """A model that answers rounds. One object may serve many requests at once."""
 

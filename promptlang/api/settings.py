@@ -1,0 +1,185 @@
+"""The host's settings: an argument, then `promptlang.toml`, then the environment, then the default."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
+
+from promptlang.engine import Limits
+from promptlang.errors import PromptlangError
+from promptlang.host.protocols import Model
+
+if TYPE_CHECKING:
+    from promptlang.document import Prompt
+
+FILE_NAME = "promptlang.toml"
+MOST_ROUNDS = 1000
+# These say where requests go or which key goes with them, so a file that was only found may not set them.
+NEED_TRUST = frozenset({"base_url", "api_key", "api_key_env"})
+
+_DEFAULTS = Limits()
+_STRICT = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class ModelSettings(BaseModel):
+    """A model by name, with where to reach it and what is known of it."""
+
+    model_config = _STRICT
+
+    name: str = Field(min_length=1)
+    base_url: str | None = None
+    api_key: str | None = Field(None, repr=False)
+    api_key_env: str | None = None
+    context: int | None = Field(None, ge=1)
+    thinks: Literal["never", "always", "on request"] | None = None
+
+
+def _choice(value: object) -> ModelSettings | Model:
+    if isinstance(value, str):
+        return ModelSettings(name=value)
+    if isinstance(value, Mapping):
+        return ModelSettings.model_validate(dict(value))
+    if isinstance(value, Model):
+        return value
+    raise ValueError("should be a model's name, a table, or an object with info, complete and aclose")
+
+
+ModelChoice = Annotated[ModelSettings | Model, PlainValidator(_choice)]
+
+
+class Settings(BaseModel):
+    """Everything that a host can set for a run. None means absent."""
+
+    model_config = _STRICT
+
+    model: ModelChoice | None = None
+    models: dict[str, ModelChoice] = {}
+    base_url: str | None = None
+    api_key: str | None = Field(None, repr=False)
+    timeout: float | None = Field(None, gt=0)
+    seed: int | None = Field(None, ge=0, lt=1 << 256)
+    tool_max_rounds: int | None = Field(None, le=MOST_ROUNDS)
+    max_tool_calls: int = Field(10, ge=1)
+    max_tasks: int = Field(_DEFAULTS.max_tasks, ge=1)
+    max_started_tasks: int = Field(_DEFAULTS.max_started_tasks, ge=1)
+    max_lua_memory: int = Field(_DEFAULTS.max_lua_memory, ge=1 << 20, lt=1 << 63)
+    max_store_bytes: int = Field(1 << 30, ge=0)
+    max_reply_bytes: int = Field(16 << 20, ge=1)
+    silence_timeout: float = Field(120.0, gt=0)
+
+    def limits(self, prompt: Prompt, env: Mapping[str, str]) -> Limits:
+        """Return the engine's limits, with the round cap taken from the first source that has one."""
+        rounds = prompt.frontmatter.tool_max_rounds
+        if rounds is None:
+            rounds = self.tool_max_rounds
+        if rounds is None:
+            rounds = _rounds_variable(env)
+        return Limits(max(rounds, 1), self.max_tasks, self.max_started_tasks, self.max_lua_memory)
+
+
+@dataclass(frozen=True, slots=True)
+class SettingsFile:
+    """The contents of a settings file. One that the user named is trusted."""
+
+    path: str
+    values: Mapping[str, Any]
+    trusted: bool
+
+
+def read_file(
+    named: str | os.PathLike[str] | Literal[False] | None, env: Mapping[str, str]
+) -> SettingsFile | None:
+    """Read the file named here or by `PROMPTLANG_CONFIG`, or else the current folder's. False reads none."""
+    if named is None:
+        named = env.get("PROMPTLANG_CONFIG")
+    if named is False or (named is None and not os.path.isfile(FILE_NAME)):
+        return None
+    import tomllib
+
+    path = FILE_NAME if named is None else os.fspath(named)
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return SettingsFile(path, tomllib.loads(file.read()), trusted=named is not None)
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise PromptlangError("Configuration", f"cannot read the settings: {cause}", file=path) from None
+
+
+def resolve(
+    given: Mapping[str, object], *, env: Mapping[str, str], file: SettingsFile | None = None
+) -> Settings:
+    """Check and combine the sources. A bad value raises a `Configuration` error, overridden or not."""
+    values = {name: value for name, value in given.items() if value is not None}
+    if file is not None:
+        _checked(file.values, file.path)
+        if not file.trusted and (names := ", ".join(_needing_trust(file.values))):
+            raise PromptlangError(
+                "Configuration",
+                f"this file sets {names}, which decides where your requests and keys go. If you trust it, "
+                f"name it: --config {file.path}, config={file.path!r} or the variable PROMPTLANG_CONFIG",
+                file=file.path,
+            )
+        if isinstance(roles := values.get("models"), Mapping):
+            values["models"] = {**file.values.get("models", {}), **roles}
+        values = {**file.values, **values}
+    if "model" not in values and (name := env.get("PROMPTLANG_MODEL")) is not None:
+        if not name:
+            raise PromptlangError(
+                "Configuration", "PROMPTLANG_MODEL is '': give it a model's name, or unset it"
+            )
+        values["model"] = name
+    return _checked(values, None)
+
+
+def _checked(values: Mapping[str, object], path: str | None) -> Settings:
+    if isinstance(roles := values.get("models"), Mapping):
+        values = {**values, "models": dict(roles)}
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise PromptlangError("Configuration", "; ".join(_faults(error)), file=path) from None
+
+
+def _faults(error: ValidationError) -> Iterator[str]:
+    from difflib import get_close_matches
+
+    for fault in error.errors():
+        place = [str(part) for part in fault["loc"]]
+        name, value = ".".join(place), fault["input"]
+        if fault["type"] == "extra_forbidden":
+            known = (Settings if len(place) == 1 else ModelSettings).model_fields
+            hints = "".join(f" (did you mean {hint}?)" for hint in get_close_matches(place[-1], known, 1))
+            yield f"there is no setting {name}{hints}"
+        elif fault["type"] == "missing":
+            yield f"the setting {name} is missing"
+        else:
+            # A key stays out of the message, and so does any container, which might hold one.
+            plain = isinstance(value, str | int | float) and place[-1] != "api_key"
+            shown = f"{value!r:.80}" if plain else f"of type {type(value).__name__}"
+            rule = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            yield f"the setting {name} is {shown}: {rule}"
+
+
+def _needing_trust(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _needing_trust(value, f"{prefix}{name}.")
+        elif name in NEED_TRUST:
+            yield prefix + name
+
+
+def _rounds_variable(env: Mapping[str, str]) -> int:
+    text = env.get("TOOL_MAX_ROUNDS")
+    if text is None:
+        return _DEFAULTS.tool_max_rounds
+    # float() reads any number of digits, where int() has a limit.
+    if not re.fullmatch(r"[+-]?[0-9]+", text.strip()) or float(text.strip()) > MOST_ROUNDS:
+        raise PromptlangError(
+            "Configuration", f"TOOL_MAX_ROUNDS is {text!r:.80}: should be an integer of at most {MOST_ROUNDS}"
+        )
+    return int(max(float(text.strip()), 1))
