@@ -1,0 +1,118 @@
+"""Posts a request over HTTP and streams the reply's events, within the limits on size and silence."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from io import BytesIO
+from typing import TypeAlias
+
+import aiohttp
+
+from promptlang.providers.endpoint import Endpoint, RequestFailed, refusal
+from promptlang.providers.sse import EventSplitter
+
+# Takes the data of some events, and says whether the stream's last event was among them.
+OnEvents: TypeAlias = Callable[[list[bytes]], bool]
+
+_LARGE_BODY = 1 << 20  # aiohttp warns of more than this, unless it can send it in pieces
+_LINGER_SECONDS = 0.25
+
+
+class Transport:
+    """The connections of one event loop to one endpoint."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._url = endpoint.url
+        self._limits = endpoint.limits
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+            headers={"Content-Type": "application/json", "User-Agent": "promptlang", **endpoint.headers},
+        )
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def post(self, body: bytes, on_events: OnEvents) -> None:
+        """Send JSON and pass on the reply's events, or raise RequestFailed."""
+        silence = _Silence(self._limits.silence)
+        data = body if len(body) < _LARGE_BODY else BytesIO(body)
+        try:
+            async with (
+                silence.deadline,
+                self._session.post(self._url, data=data, allow_redirects=False) as reply,
+            ):
+                silence.reset()
+                await self._read(reply, silence, on_events)
+        except TimeoutError as error:
+            if not silence.deadline.expired():
+                raise RequestFailed("the connection to the model timed out", str(error)) from None
+            raise RequestFailed(f"timeout: the model sent nothing for {self._limits.silence:g} s") from None
+        except aiohttp.ClientConnectorError as error:
+            raise RequestFailed("the connection to the model could not be made", str(error)) from None
+        except aiohttp.InvalidURL:
+            raise RequestFailed("the model's base URL is not valid") from None
+        except aiohttp.ClientResponseError as error:
+            raise RequestFailed("the model's reply is malformed HTTP", error.message) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            message = "the connection to the model was lost before its reply was whole"
+            raise RequestFailed(message, type(error).__name__) from None
+        finally:
+            silence.close()
+
+    async def _read(self, reply: aiohttp.ClientResponse, silence: "_Silence", on_events: OnEvents) -> None:
+        # An error comes in one piece, and so does the reply of a server that cannot stream.
+        streamed = reply.status < 300 and "json" not in reply.headers.get("Content-Type", "")
+        content, splitter, whole, size = reply.content, EventSplitter(), bytearray(), 0
+        while chunk := await content.readany():
+            silence.reset()
+            size += len(chunk)
+            if size > self._limits.max_bytes:
+                raise RequestFailed(
+                    f"the model's reply is over the limit of {self._limits.max_bytes} bytes"
+                    f" (HTTP {reply.status})"
+                )
+            if not streamed:
+                whole += chunk
+            elif on_events(splitter.feed(chunk)):
+                silence.close()
+                return await _linger(content)
+        if reply.status >= 300:
+            raise refusal(reply.status, bytes(whole))
+        on_events(splitter.finish() if streamed else [bytes(whole)])
+        return None
+
+
+async def _linger(content: aiohttp.StreamReader) -> None:
+    """Wait a moment for the end of a finished stream, since only then can its connection be used again."""
+    if not content.is_eof():
+        with suppress(aiohttp.ClientError, OSError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await content.wait_eof()
+
+
+class _Silence:
+    """Expires `deadline` once `reset` goes uncalled for `seconds`, with one timer however many resets."""
+
+    __slots__ = ("_heard", "_loop", "_timer", "deadline")
+
+    def __init__(self, seconds: float | None) -> None:
+        self.deadline = asyncio.timeout(None)
+        self._loop = loop = asyncio.get_running_loop()
+        self._heard = loop.time()
+        self._timer = None if seconds is None else loop.call_later(seconds, self._check, seconds)
+
+    def reset(self) -> None:
+        self._heard = self._loop.time()
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _check(self, seconds: float) -> None:
+        due = self._heard + seconds
+        if due > self._loop.time():
+            self._timer = self._loop.call_at(due, self._check, seconds)
+        else:
+            self.deadline.reschedule(due)
