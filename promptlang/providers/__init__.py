@@ -30,7 +30,7 @@ def connect(
     """
     if name is None and find_spec("xllamacpp") is None:
         return None
-    provider, colon, model = ("local" if name is None else name).partition(":")
+    provider, _, model = ("local" if name is None else name).partition(":")
     if provider == "openai" and model.strip():
         from promptlang.providers.endpoint import ReplyLimits
         from promptlang.providers.openai import OpenAIModel
