@@ -1,0 +1,19 @@
+"""Markdown to an immutable `Prompt`."""
+
+from promptlang.document.frontmatter import Arg, Frontmatter, Role, StoreFile
+from promptlang.document.references import find, parse_reference, visible
+from promptlang.document.tree import Block, Prompt, Range, Section
+
+__all__ = [
+    "Arg",
+    "Block",
+    "Frontmatter",
+    "Prompt",
+    "Range",
+    "Role",
+    "Section",
+    "StoreFile",
+    "find",
+    "parse_reference",
+    "visible",
+]

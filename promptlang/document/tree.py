@@ -1,0 +1,120 @@
+"""A parsed prompt: one body, and a tree of byte ranges into it."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from promptlang.document.frontmatter import Frontmatter
+from promptlang.document.text import WHITESPACE, trim
+
+Range = tuple[int, int]
+"""Start and end byte offsets into `Prompt.body`."""
+
+LIST_MARKER = re.compile(r"(?:[-*]|[0-9]+[.)])(?: |\Z)")
+"""Matches the start of a trimmed marker line. The item is what follows."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Block:
+    """A Lua fence. `range` is its source, which starts on file line `line`.
+
+    `prose` is its pending prose, in two pieces when the shared library lies within it.
+    """
+
+    range: Range
+    line: int
+    prose: tuple[Range, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Section:
+    """A heading and its own content. `range` leaves out the heading and the children."""
+
+    name: str
+    level: int
+    line: int
+    heading: str
+    range: Range
+    blocks: tuple[Block, ...] = field(repr=False)
+    is_list: bool
+    trailing_prose: tuple[Range, ...] = field(repr=False)
+    """The text below the last block and the last break, which is where a list has its items."""
+    children: tuple[Section, ...] = field(default=(), repr=False)
+    children_by_name: Mapping[str, Section] = field(default_factory=dict, repr=False)
+    parent: Section | None = field(default=None, repr=False)
+    next: Section | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+class Prompt:
+    """A valid prompt file, which any number of runs and threads may share.
+
+    `head` is the H1 body, and its children are the top-level sections.
+    """
+
+    frontmatter: Frontmatter
+    file: str | None
+    body: bytes = field(repr=False)
+    head: Section = field(repr=False)
+    library: Block | None = field(repr=False)
+    has_pass: bool = field(repr=False)
+    _preamble: str = field(repr=False)
+    _first_line: int = field(repr=False)
+    _line_starts: Sequence[int] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.frontmatter.name
+
+    @property
+    def description(self) -> str:
+        return self.frontmatter.description
+
+    @property
+    def title(self) -> str:
+        return self.head.name
+
+    @property
+    def sections(self) -> tuple[Section, ...]:
+        return self.head.children
+
+    @property
+    def source(self) -> str:
+        """The whole file without a BOM and with LF line ends. It parses to the same prompt."""
+        return self._preamble + self.body.decode()
+
+    def prose(self, block: Block) -> str:
+        """The block's pending prose, trimmed, with its placeholders unfilled."""
+        return trim(text_of(self.body, block.prose))
+
+    def content(self, section: Section) -> str:
+        """The section's own Markdown, without leading blank lines or trailing whitespace."""
+        text = text_of(self.body, [section.range]).rstrip(WHITESPACE)
+        first_visible = len(text) - len(text.lstrip(WHITESPACE))
+        return text[text.rfind("\n", 0, first_visible) + 1 :]
+
+    def items(self, section: Section) -> list[str] | None:
+        """The items of a list section, or None for any other section."""
+        if not section.is_list:
+            return None
+        lines = map(trim, text_of(self.body, section.trailing_prose).split("\n"))
+        return [line[marker.end() :] for line in lines if (marker := LIST_MARKER.match(line))]
+
+    def walk(self) -> Iterator[Section]:
+        """The H1 body and then every section, in file order."""
+        pending = [self.head]
+        while pending:
+            section = pending.pop()
+            yield section
+            pending.extend(reversed(section.children))
+
+    def line_of(self, offset: int) -> int:
+        """The file line that holds this byte of the body."""
+        return self._first_line + bisect_right(self._line_starts, offset) - 1
+
+
+def text_of(body: bytes, ranges: Iterable[Range]) -> str:
+    return "".join([body[start:end].decode() for start, end in ranges])
