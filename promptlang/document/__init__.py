@@ -1,6 +1,7 @@
 """Markdown to an immutable `Prompt`."""
 
 from promptlang.document.frontmatter import Arg, Frontmatter, Role, StoreFile
+from promptlang.document.parser import load, parse
 from promptlang.document.references import find, parse_reference, visible
 from promptlang.document.tree import Block, Prompt, Range, Section
 
@@ -14,6 +15,8 @@ __all__ = [
     "Section",
     "StoreFile",
     "find",
+    "load",
+    "parse",
     "parse_reference",
     "visible",
 ]

@@ -1,0 +1,94 @@
+"""Asks CommonMark for the top-level headings, fences, breaks and HTML blocks of a text."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock, paragraph
+from markdown_it.token import Token
+
+from promptlang.document.text import trim
+
+_MAX_CONTAINERS = 64
+_INLINE_MARKUP = re.compile(r"[\n\\`*_\[<&]")
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    """A top-level element on lines `start` up to `end`, counted from 0. A heading has a level and a name."""
+
+    kind: Literal["heading", "fence", "break", "html"]
+    start: int
+    end: int
+    level: int = 0
+    name: str = ""
+
+
+class _CommonMark(MarkdownIt):
+    """Nothing is rendered, so every link is a link and keeps its text."""
+
+    def validateLink(self, url: str) -> bool:
+        return True
+
+    def normalizeLink(self, url: str) -> str:
+        return url
+
+    def normalizeLinkText(self, link: str) -> str:
+        return link
+
+
+def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Read quotes and lists that nest very deeply as a paragraph.
+
+    At its own limit markdown-it skips the rest of the file, sections and all.
+    """
+    return state.level >= _MAX_CONTAINERS and paragraph(state, start, end, silent)
+
+
+# One list opens two levels, so the library's own limit lies out of reach.
+_PARSER = _CommonMark("commonmark", {"maxNesting": _MAX_CONTAINERS + 2})
+_PARSER.block.ruler.before("blockquote", "too_deep", _too_deep)
+# The library builds its rule tables at first use, which is not safe when two threads do so at once.
+_PARSER.parse("a")
+
+
+def outline(text: str) -> list[Element]:
+    """The elements that give a prompt its structure, in order. Lines end with LF."""
+    tokens: list[Token] = []
+    links: dict[str, Any] = {}
+    _PARSER.block.parse(text.replace("\0", "\ufffd") + "\n", _PARSER, links, tokens)
+    elements = []
+    for index, token in enumerate(tokens):
+        if token.level or token.map is None:
+            continue
+        start, end = token.map
+        match token.type:
+            case "heading_open":
+                name = _plain_text(tokens[index + 1].content, links)
+                elements.append(Element("heading", start, end, int(token.tag[1]), name))
+            case "fence":
+                elements.append(Element("fence", start, end))
+            case "hr":
+                elements.append(Element("break", start, end))
+            case "html_block":
+                elements.append(Element("html", start, end))
+    return elements
+
+
+def _plain_text(inline: str, links: dict[str, Any]) -> str:
+    if _INLINE_MARKUP.search(inline):
+        inline = "".join(_pieces(_PARSER.inline.parse(inline, _PARSER, links, [])))
+    return trim(inline)
+
+
+def _pieces(tokens: list[Token]) -> Iterator[str]:
+    for token in tokens:
+        match token.type:
+            case "text" | "text_special" | "code_inline":
+                yield token.content
+            case "softbreak" | "hardbreak":
+                yield " "
+            case "image":
+                yield from _pieces(token.children or [])

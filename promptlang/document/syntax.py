@@ -1,0 +1,49 @@
+"""Checks that every Lua fence compiles. Nothing is run."""
+
+import re
+from collections.abc import Callable
+
+from lupa.lua55 import LuaRuntime
+
+from promptlang.document.parts import label
+from promptlang.document.text import shown
+from promptlang.document.tree import Block, Prompt, Section
+from promptlang.errors import ParseError
+
+# Mode "t" refuses precompiled chunks.
+_COMPLAINT = b"return function(source) local _, message = load(source, '=fence', 't') return message end"
+
+_Complaint = Callable[[bytes], bytes | None]
+
+
+def check_lua(prompt: Prompt) -> None:
+    """Raise a `Lua` error for the earliest fence that does not compile."""
+    fences: list[tuple[Block, Section | None]] = [
+        (block, section) for section in prompt.walk() for block in section.blocks
+    ]
+    if prompt.library:
+        fences.append((prompt.library, None))
+    complaint: _Complaint = LuaRuntime(encoding=None).execute(_COMPLAINT)
+    for block, section in sorted(fences, key=lambda fence: fence[0].line):
+        source = prompt.body[slice(*block.range)]
+        if complaint(source) is not None:
+            # Padding puts file lines all through the message. For every fence it would be quadratic.
+            message = complaint(b"\n" * (block.line - 1) + source) or b""
+            where = label(section.level, section.name) if section else "the shared library"
+            raise _error(message.decode(errors="replace"), where, source.decode(), block.line)
+
+
+def _error(message: str, where: str, source: str, first_line: int) -> ParseError:
+    # A limit of the compiler, such as its stack, is reported without a line.
+    blame = re.match(r"fence:(\d+): ", message)
+    line, problem = (int(blame[1]), message[blame.end() :]) if blame else (first_line, message)
+    column = _column(source.split("\n")[line - first_line], problem)
+    return ParseError("Lua", f"Lua syntax error in {where}: {shown(problem)}", line=line, column=column)
+
+
+def _column(line: str, problem: str) -> int:
+    """Lua gives no column: point at the token that it quotes if that is unambiguous, else at the code."""
+    token = problem.partition(" near '")[2].removesuffix("'")
+    if token and line.count(token) == 1:
+        return line.index(token) + 1
+    return len(line) - len(line.lstrip()) + 1
