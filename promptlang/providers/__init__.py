@@ -1,12 +1,15 @@
 """Models by name. Nothing heavy is imported, and nothing is opened, until the first request."""
 
 from collections.abc import Callable, Mapping
-from importlib.util import find_spec
+from dataclasses import replace
 from typing import Literal
 
 from promptlang.engine import ModelInfo
 from promptlang.errors import PromptlangError
 from promptlang.host.protocols import Model
+from promptlang.providers.endpoint import ReplyLimits
+from promptlang.providers.local import LocalModel, is_installed, is_source
+from promptlang.providers.openai import OpenAIModel
 
 __all__ = ["connect"]
 
@@ -28,19 +31,19 @@ def connect(
     With no name it is the embedded model if the `local` extra is installed, and else None.
     `notify` takes a line for the person who runs the prompt.
     """
-    if name is None and find_spec("xllamacpp") is None:
-        return None
-    provider, _, model = ("local" if name is None else name).partition(":")
+    info, limits = ModelInfo("", None, context, thinks), ReplyLimits(max_reply_bytes, silence_timeout)
+    if name is None:
+        return LocalModel(None, info, limits, env, notify) if is_installed() else None
+    provider, _, model = name.partition(":")
     if provider == "openai" and model.strip():
-        from promptlang.providers.endpoint import ReplyLimits
-        from promptlang.providers.openai import OpenAIModel
-
         return OpenAIModel(
-            ModelInfo(model, provider, context, thinks),
+            replace(info, id=model, provider=provider),
             base_url if base_url is not None else env.get("OPENAI_BASE_URL") or None,
             api_key if api_key is not None else env.get("OPENAI_API_KEY"),
-            ReplyLimits(max_reply_bytes, silence_timeout),
+            limits,
         )
+    if name == "local" or (provider == "local" and is_source(model)):
+        return LocalModel(model or None, info, limits, env, None)
     raise PromptlangError(
         "Configuration",
         f"{name!r} is not a model name; use openai:NAME, local, local:FILE.gguf or local:OWNER/REPO",
