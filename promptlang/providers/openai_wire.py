@@ -138,7 +138,7 @@ class ReplyReader:
         function = fragment.get("function") or {}
         index, call_id, name = fragment.get("index"), fragment.get("id"), function.get("name")
         call = self._open.get(index)
-        if call is None or ((call_id or name) and _starts_another(call, call_id, name)):
+        if call is None or (name and call.name and _starts_another(call, fragment)):
             call = self._open[index] = self._open[None] = _PartialCall(_string(call_id or ""))
             self._calls.append(call)
         if name:
@@ -171,15 +171,21 @@ class ReplyReader:
         return tuple(calls)
 
 
-def _starts_another(call: _PartialCall, call_id: str | None, name: str | None) -> bool:
-    """Whether a fragment begins a call. Some servers give all calls one index or none, and one id or none."""
-    if call_id and call.id and call_id != call.id:
+def _starts_another(call: _PartialCall, fragment: Any) -> bool:
+    """Whether a fragment with a name begins a call after `call`.
+
+    Some servers give all calls one index or none, and one id or none. Others repeat the name and the id
+    in every fragment of one call.
+    """
+    function, call_id = fragment["function"], fragment.get("id")
+    if function["name"] != call.name or (call_id and call_id != call.id):
         return True
-    if not (name and call.name):
+    if not call_id and fragment.get("index") is None:
+        return True
+    if call_id and not function.get("arguments"):
         return False
-    # Others repeat the name in every fragment of one call, whose arguments are then still open.
-    last = call.arguments[-1].rstrip() if call.arguments else ""
-    return name != call.name or (last.endswith("}") and _is_json("".join(call.arguments)))
+    closed = bool(call.arguments) and call.arguments[-1].rstrip().endswith("}")
+    return closed and _is_json("".join(call.arguments))
 
 
 def _is_json(text: str) -> bool:
