@@ -1,0 +1,97 @@
+"""A tool loop runs against llama.cpp's own server, through `openai:`."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+
+import pytest
+
+import promptlang
+
+SERVER = os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")
+KEY = "key-for-this-test"
+
+pytestmark = [
+    pytest.mark.real_model,
+    pytest.mark.skipif(not SERVER, reason="needs llama-server on PATH, or its path in LLAMA_SERVER"),
+]
+
+PROMPT = """\
+---
+name: weather
+description: Answers with the help of a tool.
+promptlang: 0
+models: {agent: {}}
+---
+# Weather
+
+## Ask
+
+```lua
+models.use('agent', {temperature = 0, max_tokens = 60})
+tools.offer('weather/get')
+local chat = messages.new():user(args)
+models.loop(chat)
+return chat[#chat].content
+```
+"""
+
+
+@pytest.fixture(scope="module")
+def base_url():
+    from promptlang.providers.local import DEFAULT_MODEL
+    from promptlang.providers.local.cache import cached_model
+
+    model = cached_model(DEFAULT_MODEL)  # the smaller ones of its family do not call tools
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = f"--host 127.0.0.1 --port {port} -c 2048 -np 1 -t 1 --jinja --api-key {KEY}".split()
+    with subprocess.Popen([SERVER, "-m", model, *options]) as server:
+        try:
+            deadline = time.monotonic() + 120
+            while not is_healthy(port):
+                assert server.poll() is None and time.monotonic() < deadline, "llama-server did not start"
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+def is_healthy(port):
+    with suppress(OSError), closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False
+
+
+def ask(question, base_url, cities, key=KEY):
+    def get(city: str) -> str:
+        """Get the current weather in a city."""
+        cities.append(city)
+        return "Sunny, 23 degrees"
+
+    settings = {"model": "openai:smol", "base_url": base_url, "api_key": key, "config": False}
+    return promptlang.run(promptlang.parse(PROMPT), question, tools={"weather/get": get}, **settings)
+
+
+def test_a_tool_loop(base_url):
+    cities = []
+    result = ask("What is the weather in Paris?", base_url, cities)
+    assert "Paris" in cities[0]
+    assert "23" in result.text
+    assert result.usage.requests >= 2 and result.usage.cached_tokens > 0
+
+
+def test_a_request_past_the_window(base_url):
+    with pytest.raises(promptlang.PromptlangError) as raised:
+        ask("word " * 3000, base_url, [])
+    assert raised.value.kind == "ContextExhausted"
+
+
+def test_a_wrong_key(base_url):
+    with pytest.raises(promptlang.PromptlangError, match=r"credentials \(HTTP 401\)"):
+        ask("Hello", base_url, [], key="wrong")
