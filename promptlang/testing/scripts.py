@@ -1,0 +1,121 @@
+"""Answers to a run's requests, taken from script entries."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import TypeVar
+
+from promptlang.engine import (
+    Answer,
+    Message,
+    ModelFailure,
+    ModelReply,
+    ModelRequest,
+    StubRequest,
+    ToolCall,
+    ToolFailure,
+    ToolOutput,
+    ToolRequest,
+)
+from promptlang.testing.cases import OPERATOR_TOOL, Call, Entry, ModelEntry, Setup, ToolEntry
+
+Request = ModelRequest | ToolRequest | StubRequest
+E = TypeVar("E", bound=Entry)
+
+_MODEL_FAILURES = {
+    "overflow": ModelFailure("the request is too large for the model's context window", overflow=True),
+    "unavailable": ModelFailure("the model is unavailable"),
+}
+
+
+class Unscripted(Exception):
+    """A request that nothing answers. It ends the run, and no `pcall` sees it."""
+
+    def __init__(self, request: Request, reason: str) -> None:
+        super().__init__(reason)
+        self.request = request
+
+
+def as_text(value: object) -> str:
+    """Return text as it is, and other data as compact JSON."""
+    return value if isinstance(value, str) else _json(value)
+
+
+def text_of(message: Message) -> str:
+    """Return a message's text, without its images."""
+    content = message.content
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def subject(request: Request) -> str:
+    """Return the text that `when` is matched against, and that `echo` replies with."""
+    match request:
+        case ModelRequest():
+            return text_of(request.messages[-1])
+        case ToolRequest():
+            return _json(request.arguments, sort_keys=True)
+        case StubRequest():
+            return request.subject
+
+
+class Scripts:
+    """The entries of one run that are not used up yet."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._model = list(setup.model)
+        self._tools: dict[str, list[Entry]] = {tool: list(script) for tool, script in setup.tools.items()}
+        if setup.operator is not None:
+            self._tools[OPERATOR_TOOL] = list(setup.operator)
+        self._stubs = {heading: list(script) for heading, script in setup.stubs.items()}
+        self._call_ids = (f"call_{number}" for number in count(1))
+
+    def answer(self, request: Request) -> tuple[Answer, float]:
+        """Return a request's answer and the seconds that it takes, or raise `Unscripted`."""
+        text = subject(request)
+        if isinstance(request, ModelRequest):
+            turn = _take(self._model, request, text)
+            return self._model_answer(turn, request, text), turn.delay
+        script = (
+            self._tools[request.tool] if isinstance(request, ToolRequest) else self._stubs[request.heading]
+        )
+        entry = _take(script, request, text)
+        if entry.fail is not None:
+            return ToolFailure(entry.fail), entry.delay
+        if isinstance(entry, ToolEntry):
+            structured = not isinstance(entry.reply, str)
+            return ToolOutput(_reply(entry, text), not entry.untrusted, structured), entry.delay
+        return ToolOutput(_reply(entry, text), trusted=True), entry.delay
+
+    def _model_answer(self, entry: ModelEntry, request: ModelRequest, text: str) -> Answer:
+        if entry.fail is not None:
+            return _MODEL_FAILURES[entry.fail]
+        reason = entry.finish_reason
+        if "finish_reason" not in entry.model_fields_set:
+            reason = "tool_calls" if entry.calls else "stop"
+        calls = tuple(self._calls(entry.calls, request)) if entry.calls else ()
+        return ModelReply(_reply(entry, text), calls, reason)
+
+    def _calls(self, calls: Sequence[Call], request: ModelRequest) -> Iterator[ToolCall]:
+        taken = {call.id for message in request.messages for call in message.tool_calls}
+        taken.update(call.id for call in calls if call.id is not None)
+        free = (name for name in self._call_ids if name not in taken)
+        for call in calls:
+            yield ToolCall(next(free) if call.id is None else call.id, call.name, _json(call.arguments))
+
+
+def _take(script: list[E], request: Request, text: str) -> E:
+    for index, entry in enumerate(script):
+        if entry.when in text:
+            return entry if entry.repeat else script.pop(index)
+    if not script:
+        raise Unscripted(request, "its script has no entry left")
+    waiting = ", ".join(_json(entry.when) for entry in script[:5]) + (", ..." if len(script) > 5 else "")
+    raise Unscripted(request, f"it matches no `when` of the entries left ({waiting})")
+
+
+def _reply(entry: Entry, text: str) -> str:
+    return text if entry.echo else as_text(entry.reply)
+
+
+def _json(value: object, *, sort_keys: bool = False) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
