@@ -1,7 +1,6 @@
 """`promptlang test`: runs case files and reports what differed."""
 
 import os
-import re
 import threading
 import traceback
 from collections import Counter
@@ -11,6 +10,9 @@ from functools import lru_cache
 from pathlib import Path
 
 import click
+
+from promptlang.cli import INTERRUPTED
+from promptlang.cli.terminal import printable
 
 
 @click.command("test")
@@ -30,9 +32,9 @@ def test(paths: tuple[Path, ...], pattern: str, verbose: bool) -> None:
         passed = suite.passed.result()
     except KeyboardInterrupt:
         try:
-            click.echo(_plain(f"\ninterrupted {suite.place}"), err=True)
+            click.echo(printable(f"\ninterrupted {suite.place}"), err=True)
         finally:
-            os._exit(130)
+            os._exit(INTERRUPTED)
     raise SystemExit(0 if passed else 1)
 
 
@@ -78,10 +80,6 @@ class _Suite:
     def _report(self, title: str, reasons: list[str]) -> None:
         if reasons:
             details = "".join("  " + reason.replace("\n", "\n    ") + "\n" for reason in reasons)
-            click.echo(click.style("FAIL ", fg="red", bold=True) + _plain(f"{title}\n{details}"))
+            click.echo(click.style("FAIL ", fg="red", bold=True) + printable(f"{title}\n{details}"))
         elif self._verbose:
-            click.echo(click.style("ok   ", fg="green") + _plain(title))
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda char: ascii(char[0])[1:-1], text)
+            click.echo(click.style("ok   ", fg="green") + printable(title))
