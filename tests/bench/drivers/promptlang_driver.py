@@ -1,0 +1,71 @@
+"""promptlang: `arun` on the files in ../prompts, each read and parsed inside the timed part."""
+
+import harness  # isort: skip
+
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from harness import Job
+
+import promptlang
+from promptlang.engine import ModelInfo, ModelReply, ModelRequest, ToolCall
+
+PROMPTS = os.path.join(os.path.dirname(__file__), os.pardir, "prompts")
+
+
+class LocalModel:
+    info = ModelInfo("bench")
+
+    async def complete(self, request: ModelRequest, on_text: object) -> ModelReply:
+        prompt = str(request.messages[0].content)
+        if not request.tools:
+            return ModelReply(harness.answer(prompt))
+        texts = harness.next_calls(prompt, len(request.messages) // (harness.CALLS + 1))
+        name = request.tools[0].name
+        calls = tuple(ToolCall(id, name, json.dumps({"text": text})) for id, text in texts.items())
+        return ModelReply("" if calls else "done", calls)
+
+    async def aclose(self) -> None:
+        pass
+
+
+@asynccontextmanager
+async def connect(job: Job) -> AsyncIterator[str | LocalModel]:
+    if job.url is None:
+        yield LocalModel()
+        return
+    os.environ.update(OPENAI_BASE_URL=job.url, OPENAI_API_KEY="none")
+    yield "openai:bench"
+
+
+async def run(name: str, args: Any, **settings: Any) -> str:
+    prompt = promptlang.load(os.path.join(PROMPTS, f"{name}.md"))
+    return (await promptlang.arun(prompt, args, **settings)).text
+
+
+async def hello(model: Any, _: Job) -> str:
+    return await run("hello", harness.FIRST_PROMPT, model=model)
+
+
+async def chain(model: Any, job: Job) -> str:
+    return await run("chain", {"text": harness.FIRST_PROMPT, "calls": job.n}, model=model)
+
+
+async def fanout(model: Any, job: Job) -> Any:
+    return json.loads(await run("fanout", {"prompts": job.prompts}, model=model, max_tasks=job.concurrency))
+
+
+async def loop(model: Any, job: Job) -> str:
+    return await run("loop", job.plan, model=model, tools={"bench/echo": harness.echo})
+
+
+async def steps(model: Any, job: Job) -> int:
+    return int(await run("steps", {"steps": job.n}, model=model))
+
+
+if __name__ == "__main__":
+    workloads = {"hello": hello, "chain": chain, "fanout": fanout, "loop": loop, "steps": steps}
+    harness.main("promptlang", connect, workloads)
