@@ -93,7 +93,7 @@ def _add_second_spellings(schema: dict[str, Any]) -> None:
 class Frontmatter(_Map):
     """The YAML map at the top of a prompt file."""
 
-    model_config = ConfigDict(json_schema_extra=_add_second_spellings)
+    model_config = ConfigDict(defer_build=False, json_schema_extra=_add_second_spellings)
 
     name: str
     description: str

@@ -1,6 +1,7 @@
 """Asks CommonMark for the top-level headings, fences, breaks and HTML blocks of a text."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,6 +13,8 @@ from markdown_it.token import Token
 from promptlang.document.text import trim
 
 _MAX_CONTAINERS = 64
+_MAX_RESCANS = 8
+_MAX_DEFINITION_LINES = 1000
 _INLINE_MARKUP = re.compile(r"[\n\\`*_\[<&]")
 
 
@@ -47,9 +50,24 @@ def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     return state.level >= _MAX_CONTAINERS and paragraph(state, start, end, silent)
 
 
+def _too_costly(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """End a quote or a link definition at this line, where looking further ahead would be quadratic.
+
+    Each quote scans all the lines that might continue it, however soon it turns out to end, and a
+    definition copies its text for each line that it adds.
+    """
+    if state.parentType == "reference":
+        return line - state.line > _MAX_DEFINITION_LINES
+    scans: Counter[tuple[int, int]] = state.env["scans"]
+    scans[line, state.level] += 1
+    return scans[line, state.level] > _MAX_RESCANS
+
+
 # One list opens two levels, so the library's own limit lies out of reach.
 _PARSER = _CommonMark("commonmark", {"maxNesting": _MAX_CONTAINERS + 2})
 _PARSER.block.ruler.before("blockquote", "too_deep", _too_deep)
+# Placed after `paragraph`, which takes any line, so it is only ever asked whether a block ends.
+_PARSER.block.ruler.push("too_costly", _too_costly, {"alt": ["blockquote", "reference"]})
 # The library builds its rule tables at first use, which is not safe when two threads do so at once.
 _PARSER.parse("a")
 
@@ -57,8 +75,9 @@ _PARSER.parse("a")
 def outline(text: str) -> list[Element]:
     """The elements that give a prompt its structure, in order. Lines end with LF."""
     tokens: list[Token] = []
-    links: dict[str, Any] = {}
-    _PARSER.block.parse(text.replace("\0", "\ufffd") + "\n", _PARSER, links, tokens)
+    # The block pass also leaves the link definitions here, which a heading may use.
+    env: dict[str, Any] = {"scans": Counter()}
+    _PARSER.block.parse(text.replace("\0", "\ufffd") + "\n", _PARSER, env, tokens)
     elements = []
     for index, token in enumerate(tokens):
         if token.level or token.map is None:
@@ -66,7 +85,7 @@ def outline(text: str) -> list[Element]:
         start, end = token.map
         match token.type:
             case "heading_open":
-                name = _plain_text(tokens[index + 1].content, links)
+                name = _plain_text(tokens[index + 1].content, env)
                 elements.append(Element("heading", start, end, int(token.tag[1]), name))
             case "fence":
                 elements.append(Element("fence", start, end))
@@ -77,9 +96,9 @@ def outline(text: str) -> list[Element]:
     return elements
 
 
-def _plain_text(inline: str, links: dict[str, Any]) -> str:
+def _plain_text(inline: str, env: dict[str, Any]) -> str:
     if _INLINE_MARKUP.search(inline):
-        inline = "".join(_pieces(_PARSER.inline.parse(inline, _PARSER, links, [])))
+        inline = "".join(_pieces(_PARSER.inline.parse(inline, _PARSER, env, [])))
     return trim(inline)
 
 

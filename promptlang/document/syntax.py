@@ -34,7 +34,8 @@ def check_lua(prompt: Prompt) -> None:
 
 
 def _error(message: str, where: str, source: str, first_line: int) -> ParseError:
-    # A limit of the compiler, such as its stack, is reported without a line.
+    # Code that nests too deeply is reported with no line, and with a traceback of the check itself.
+    message = message.partition("\nstack traceback:")[0]
     blame = re.match(r"fence:(\d+): ", message)
     line, problem = (int(blame[1]), message[blame.end() :]) if blame else (first_line, message)
     column = _column(source.split("\n")[line - first_line], problem)
