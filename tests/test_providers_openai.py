@@ -364,6 +364,16 @@ def test_a_connection_is_used_again_and_carries_no_cookie():
     asyncio.run(main())
 
 
+def test_a_server_that_closes_kept_connections_costs_no_request():
+    async def main():
+        async with serving([*HELLO, WAIT, HANG_UP]) as (model, server):
+            assert [(await model.complete(request(), None)).text for _ in range(4)] == ["Hello"] * 4
+            assert len(server.bodies) == 4
+
+    asyncio.run(main())
+    assert exchange([HANG_UP])[1].connections == 1
+
+
 def test_requests_are_not_queued_for_a_connection():
     async def main():
         async with serving([asyncio.Barrier(110).wait, *HELLO]) as (model, _):

@@ -24,25 +24,20 @@ class Transport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._url = endpoint.url
         self._limits = endpoint.limits
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),
-            headers={"Content-Type": "application/json", "User-Agent": "promptlang", **endpoint.headers},
-        )
+        self._pooled = _session(endpoint, keep_alive=True)
+        self._fresh = _session(endpoint, keep_alive=False)
+        self._used = False
 
     async def aclose(self) -> None:
-        await self._session.close()
+        await self._pooled.close()
+        await self._fresh.close()
 
     async def post(self, body: bytes, on_events: OnEvents) -> None:
         """Send JSON and pass on the reply's events, or raise RequestFailed."""
         silence = _Silence(self._limits.silence)
-        data = body if len(body) < _LARGE_BODY else BytesIO(body)
         try:
-            async with (
-                silence.deadline,
-                self._session.post(self._url, data=data, allow_redirects=False) as reply,
-            ):
+            async with silence.deadline, await self._send(body) as reply:
+                self._used = True
                 silence.reset()
                 await self._read(reply, silence, on_events)
         except TimeoutError as error:
@@ -60,6 +55,16 @@ class Transport:
             raise RequestFailed(message, type(error).__name__) from None
         finally:
             silence.close()
+
+    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
+        may_be_stale = self._used
+        try:
+            return await self._pooled.post(self._url, data=_payload(body), allow_redirects=False)
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError) as error:
+            if not may_be_stale or isinstance(error, aiohttp.ClientConnectorError):
+                raise
+        # A server may close a kept connection just as it is used again. llama.cpp's does after each stream.
+        return await self._fresh.post(self._url, data=_payload(body), allow_redirects=False)
 
     async def _read(self, reply: aiohttp.ClientResponse, silence: "_Silence", on_events: OnEvents) -> None:
         # An error comes in one piece, and so does the reply of a server that cannot stream.
@@ -82,6 +87,19 @@ class Transport:
             raise refusal(reply.status, bytes(whole))
         on_events(splitter.finish() if streamed else [bytes(whole)])
         return None
+
+
+def _session(endpoint: Endpoint, *, keep_alive: bool) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
+        headers={"Content-Type": "application/json", "User-Agent": "promptlang", **endpoint.headers},
+    )
+
+
+def _payload(body: bytes) -> bytes | BytesIO:
+    return body if len(body) < _LARGE_BODY else BytesIO(body)
 
 
 async def _linger(content: aiohttp.StreamReader) -> None:

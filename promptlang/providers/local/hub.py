@@ -1,5 +1,6 @@
 """Downloads a Hugging Face repository's model as GGUF files."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ _PART = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$")
 def fetch(source: str, folder: Path) -> list[Path]:
     """Download into `folder`, and convert if the repository has only safetensors."""
     repo, _, quantization = source.partition(":")
-    hub.logging.set_verbosity(hub.logging.ERROR)
+    hub.logging.set_verbosity(logging.ERROR)
 
     def download(names: list[str]) -> list[Path]:
         with _reported(repo):
