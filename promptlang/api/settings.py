@@ -33,9 +33,9 @@ class ModelSettings(BaseModel):
 
     name: str = Field(min_length=1)
     base_url: str | None = None
-    api_key: str | None = Field(None, repr=False)
+    api_key: str | None = Field(default=None, repr=False)
     api_key_env: str | None = None
-    context: int | None = Field(None, ge=1)
+    context: int | None = Field(default=None, ge=1)
     thinks: Literal["never", "always", "on request"] | None = None
 
 
@@ -60,17 +60,17 @@ class Settings(BaseModel):
     model: ModelChoice | None = None
     models: dict[str, ModelChoice] = {}
     base_url: str | None = None
-    api_key: str | None = Field(None, repr=False)
-    timeout: float | None = Field(None, gt=0)
-    seed: int | None = Field(None, ge=0, lt=1 << 256)
-    tool_max_rounds: int | None = Field(None, le=MOST_ROUNDS)
-    max_tool_calls: int = Field(10, ge=1)
-    max_tasks: int = Field(_DEFAULTS.max_tasks, ge=1)
-    max_started_tasks: int = Field(_DEFAULTS.max_started_tasks, ge=1)
-    max_lua_memory: int = Field(_DEFAULTS.max_lua_memory, ge=1 << 20, lt=1 << 63)
-    max_store_bytes: int = Field(1 << 30, ge=0)
-    max_reply_bytes: int = Field(16 << 20, ge=1)
-    silence_timeout: float = Field(120.0, gt=0)
+    api_key: str | None = Field(default=None, repr=False)
+    timeout: float | None = Field(default=None, gt=0)
+    seed: int | None = Field(default=None, ge=0, lt=1 << 256)
+    tool_max_rounds: int | None = Field(default=None, le=MOST_ROUNDS)
+    max_tool_calls: int = Field(default=10, ge=1)
+    max_tasks: int = Field(default=_DEFAULTS.max_tasks, ge=1)
+    max_started_tasks: int = Field(default=_DEFAULTS.max_started_tasks, ge=1)
+    max_lua_memory: int = Field(default=_DEFAULTS.max_lua_memory, ge=1 << 20, lt=1 << 63)
+    max_store_bytes: int = Field(default=1 << 30, ge=0)
+    max_reply_bytes: int = Field(default=16 << 20, ge=1)
+    silence_timeout: float = Field(default=120.0, gt=0)
 
     def limits(self, prompt: Prompt, env: Mapping[str, str]) -> Limits:
         """Return the engine's limits, with the round cap taken from the first source that has one."""

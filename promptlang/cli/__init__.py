@@ -1,0 +1,46 @@
+"""The `promptlang` command. A subcommand NAME lives in `NAME.py`, and is imported only when it is used."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from promptlang.errors import PromptlangError
+
+INTERRUPTED = 130
+
+# The summaries are here so that `--help` imports no subcommand.
+COMMANDS = {
+    "run": "Run a prompt file and print its result.",
+    "test": "Run case files, with no model and no network.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PromptlangError as error:
+            from promptlang.cli.terminal import describe
+
+            click.echo(describe(error), err=True)
+            ctx.exit(1)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="promptlang", message="promptlang %(version)s")
+def main() -> None:
+    """Run and test prompt files: Markdown for the model, Lua for the control flow."""

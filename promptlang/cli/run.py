@@ -1,0 +1,60 @@
+"""The flags of `promptlang run`."""
+
+import gc
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
+
+import click
+
+if TYPE_CHECKING:
+    from promptlang.api.options import Options
+
+
+@click.command()
+@click.argument("file")
+@click.argument("args", required=False)
+@click.option(
+    "--arg", "flags", multiple=True, metavar="NAME=VALUE", help="One argument, read as its declared type."
+)
+@click.option(
+    "--input", type=click.File("rb"), metavar="FILE", help="The prompt's input file; - is standard input."
+)
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, readable=False, writable=True, allow_dash=True),
+    help="Where to save the prompt's output file, or its result if it declares none.",
+)
+@click.option(
+    "--model", metavar="PROVIDER:NAME", help="openai:NAME, local, local:FILE.gguf or local:OWNER/REPO."
+)
+@click.option("--base-url", metavar="URL", help="The address of an OpenAI-compatible server.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="End the run after this long, with status 1.")
+@click.option("--max-tasks", type=int, metavar="N", help="Tasks and fanout arms at once.  [default: 8]")
+@click.option("--tool-max-rounds", type=int, metavar="N", help="Rounds in one models.loop.  [default: 20]")
+@click.option("--max-tool-calls", type=int, metavar="N", help="Tool calls at once.  [default: 10]")
+@click.option("--seed", type=int, metavar="N", help="Fix the run's random seed.")
+@click.option("--config", metavar="FILE", help="Read settings from this file, and trust it.")
+@click.option("--progress/--no-progress", default=True, help="Show live progress on a terminal.")
+@click.pass_context
+def run(
+    ctx: click.Context,
+    /,
+    file: str,
+    args: str | None,
+    flags: tuple[str, ...],
+    input: BinaryIO | None,
+    output: str | None,
+    progress: bool,
+    **settings: Any,
+) -> None:
+    """Run the prompt in FILE and print its result.
+
+    ARGS is the argument string: free text, or a JSON object if the prompt declares arguments.
+    """
+    # What the imports make lives as long as the process, so the collector has nothing to find in it.
+    gc.disable()
+    from promptlang.cli.session import run_file
+
+    gc.freeze()
+    gc.enable()
+    options = cast("Options", settings)
+    ctx.exit(run_file(file, args, flags, input=input, output=output, progress=progress, options=options))

@@ -1,0 +1,72 @@
+"""The work of `promptlang run`: from a file and flags to a result on standard output."""
+
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from promptlang.api.execution import Execution
+from promptlang.api.options import Options
+from promptlang.api.result import Result
+from promptlang.cli import INTERRUPTED
+from promptlang.cli.arguments import arguments
+from promptlang.cli.display import Display, open_display
+from promptlang.cli.files import check_output, print_result, read_input, write_output
+from promptlang.cli.terminal import describe
+from promptlang.cli.watchdog import Stuck, abandon, watched
+from promptlang.document import Prompt, load
+from promptlang.errors import PromptlangError
+
+
+def run_file(
+    file: str,
+    args: str | None,
+    flags: Sequence[str],
+    *,
+    input: BinaryIO | None,
+    output: str | None,
+    progress: bool,
+    options: Options,
+) -> int:
+    """Run a prompt file, and return the exit status."""
+    prompt = load(file)
+    if output is not None and output != "-":
+        check_output(output)
+    with open_display(progress=progress) as display:
+        given = arguments(prompt.frontmatter, args, flags)
+        text = None if input is None else read_input(input)
+        execution = Execution(prompt, given, options | {"input": text, "on_event": display.on_event})
+        if output is None and (declared := prompt.frontmatter.output) is not None:
+            display.say(f"This prompt writes {declared.path}, which is kept only with --output FILE.")
+        try:
+            with display.showing(execution.inputs):
+                result = watched(execution)
+            return _deliver(prompt, result, output, display)
+        except PromptlangError as error:
+            display.say(describe(error, prompt.source))
+            return 1
+        except Stuck as stuck:
+            display.say("Interrupted." if stuck.interrupted else describe(execution.cancelled()))
+            display.summarize(execution.usage())
+            abandon(INTERRUPTED if stuck.interrupted else 1)
+        finally:
+            display.summarize(execution.usage())
+
+
+def _deliver(prompt: Prompt, result: Result, output: str | None, display: Display) -> int:
+    """Write the output file first, so that a closed standard output cannot lose it."""
+    content = result.text if prompt.frontmatter.output is None else result.output
+    if content is not None and output == "-":
+        print_result(content)
+        return 0
+    status = 0
+    if content is None:
+        display.say(f"The prompt did not write its output file, {result.missing_output}.")
+    elif output is not None:
+        try:
+            write_output(output, content)
+        except OSError as error:
+            display.say(f"Cannot write {output}: {error.strerror}. Its text is on standard output instead.")
+            status = 1
+    print_result(result.text)
+    if status and result.output is not None:
+        print_result(result.output)
+    return status

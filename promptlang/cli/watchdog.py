@@ -1,0 +1,51 @@
+"""Ends a run on Ctrl-C or a timeout, even while Lua is inside one long call of its C library.
+
+No hook and no signal handler runs there, but the interpreter lock is free. So the run gets another
+thread, and the main thread only waits.
+"""
+
+import os
+import sys
+import threading
+from concurrent.futures import wait
+from contextlib import suppress
+from typing import NoReturn
+
+from promptlang.api.execution import Execution
+from promptlang.api.result import Result
+from promptlang.api.running import in_background
+
+# How long a cancelled run gets to end by itself.
+GRACE_SECONDS = 0.5
+
+
+class Stuck(Exception):
+    """The run's thread will not end, so the process must `abandon` it."""
+
+    def __init__(self, *, interrupted: bool) -> None:
+        self.interrupted = interrupted
+
+
+def watched(execution: Execution) -> Result:
+    """Run to the end. Raises what the run raises, KeyboardInterrupt, or `Stuck`."""
+    future = in_background(execution)
+    timeout = execution.settings.timeout
+    try:
+        wait([future], None if timeout is None else min(timeout + GRACE_SECONDS, threading.TIMEOUT_MAX))
+    except KeyboardInterrupt:
+        with suppress(KeyboardInterrupt):  # a second Ctrl-C cuts the grace short
+            execution.cancel()
+            wait([future], GRACE_SECONDS)
+        if future.done():
+            raise
+        raise Stuck(interrupted=True) from None
+    if not future.done():
+        execution.time_out()
+        raise Stuck(interrupted=False)
+    return future.result()
+
+
+def abandon(status: int) -> NoReturn:
+    """Leave at once. An orderly exit could wait for the stuck thread, or free what it is using."""
+    sys.stderr.flush()
+    os._exit(status)

@@ -1,0 +1,168 @@
+"""Steps a run on asyncio: starts its effects, drops the withdrawn ones and hands back the answers.
+
+Two rules hold. Every effect gets one answer, from whoever first takes it out of `_out`. Tool calls
+start only between steps, after the withdrawn ones are gone.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from threading import get_ident
+from typing import TypeAlias
+
+from promptlang.document import Prompt
+from promptlang.engine import (
+    Answer,
+    Dropped,
+    Effect,
+    Input,
+    Outcome,
+    Pending,
+    Run,
+    RunInputs,
+    Stop,
+    Store,
+    ToolRequest,
+)
+from promptlang.engine.events import Listener
+from promptlang.host.slices import Slicer
+from promptlang.host.slots import Slots
+
+# How long cancelled work gets to run its clean-up once the run is over.
+UNWIND_SECONDS = 0.05
+
+Perform: TypeAlias = Callable[[Effect], Awaitable[Answer]]
+
+# The event loop holds tasks weakly, and a dropped one may outlive its run.
+_unwinding: set[asyncio.Task[None]] = set()
+
+
+class Driver:
+    """One run on the running event loop. `stop` and `cancel` are safe from any thread."""
+
+    def __init__(
+        self,
+        prompt: Prompt,
+        inputs: RunInputs,
+        perform: Perform,
+        *,
+        store: Store,
+        max_tool_calls: int,
+        listener: Listener | None = None,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread = get_ident()
+        self._slicer = Slicer()
+        self._run = Run(prompt, inputs, store=store, listener=listener, poll=self._slicer.poll)
+        self._perform = perform
+        self._slots = Slots(max_tool_calls)
+        # The effects that are owed an answer. One that has not started has no task.
+        self._out: dict[int, asyncio.Task[None] | None] = {}
+        self._inbox: list[Input] = []
+        self._waiter: asyncio.Future[None] | None = None
+        self._stepping = self._stopping = self._cancelled = False
+        self._fault: BaseException | None = None
+
+    async def drive(self) -> Outcome:
+        """Take the run to its outcome. Cancelling the awaiting task cancels the run."""
+        try:
+            return await self._steps()
+        except asyncio.CancelledError:
+            self._run.cancel()
+            if not self._slicer.paused:
+                self._run.step()  # so that a listener hears of the end
+            raise
+        finally:
+            self._run.cancel()
+            self._slicer.close()
+            if tasks := [task for effect in list(self._out) if (task := self._drop(effect))]:
+                await asyncio.wait(tasks, timeout=UNWIND_SECONDS)
+
+    def cancel(self) -> None:
+        """End the run as cancelled, whatever the prompt catches."""
+        self._cancelled = True
+        self._run.cancel()
+        self._on_loop(self._wake)
+
+    def stop(self) -> None:
+        """Drop what the run is waiting for now, and let it go on."""
+        self._on_loop(self._queue_stop)
+
+    async def _steps(self) -> Outcome:
+        step = self._run.step
+        while True:
+            inputs, self._inbox = self._inbox, []
+            self._stepping, self._stopping = True, False
+            result = self._slicer.begin(step, inputs)
+            while result is None:
+                await asyncio.sleep(0)
+                result = self._slicer.resume()
+            self._stepping = False
+            if self._fault is not None:
+                raise self._fault
+            if not isinstance(result, Pending):
+                return result
+            if self._cancelled:
+                continue
+            self._dispatch(result)
+            if not self._inbox:
+                # The wake-up comes a turn after the first answer, so those of one turn share a step.
+                self._waiter = self._loop.create_future()
+                await self._waiter
+
+    def _dispatch(self, pending: Pending) -> None:
+        out = self._out
+        for effect in pending.effects:
+            if isinstance(effect, ToolRequest):
+                out[effect.id] = None
+                self._slots.add(effect)
+            else:
+                # If this step also withdrew it, its task is cancelled below, before it can begin.
+                out[effect.id] = self._loop.create_task(self._answer(effect))
+        for withdrawn in pending.withdrawn:
+            if withdrawn in out:  # else its answer came during the step, and is in the inbox
+                self._drop(withdrawn)
+                self._inbox.append((withdrawn, Dropped()))
+        if not self._stopping:
+            for request in self._slots.start():
+                out[request.id] = self._loop.create_task(self._answer(request))
+
+    async def _answer(self, effect: Effect) -> None:
+        try:
+            answer = await self._perform(effect)
+        except BaseException as error:
+            if effect.id in self._out:
+                self._fault = error
+                self.cancel()
+            return
+        if effect.id in self._out:
+            del self._out[effect.id]
+            self._slots.remove(effect.id)
+            self._inbox.append((effect.id, answer))
+            self._wake()
+
+    def _drop(self, effect: int) -> asyncio.Task[None] | None:
+        self._slots.remove(effect)
+        task = self._out.pop(effect)
+        if task is not None:
+            task.cancel()
+            _unwinding.add(task)
+            task.add_done_callback(_unwinding.discard)
+        return task
+
+    def _queue_stop(self) -> None:
+        if self._out or self._stepping:
+            self._stopping = True
+            self._inbox.append(Stop())
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _on_loop(self, action: Callable[[], None]) -> None:
+        if get_ident() == self._thread:
+            action()
+        else:
+            with suppress(RuntimeError):  # the loop has closed, so the run is over
+                self._loop.call_soon_threadsafe(action)

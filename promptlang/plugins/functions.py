@@ -1,0 +1,164 @@
+"""Python functions as tools."""
+
+import asyncio
+import contextvars
+import inspect
+import re
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from types import MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from pydantic import PydanticUserError
+from pydantic_core import to_json
+
+from promptlang.engine import ToolOutput, ToolSpec
+from promptlang.errors import PromptlangError
+from promptlang.host.protocols import Plugin, ToolContext
+from promptlang.plugins.signatures import Parameters, parameters_of
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+TOOL_ID = re.compile(r"[a-z0-9_.-]+(/[a-z0-9_.-]+)+")
+
+
+@dataclass(frozen=True, slots=True)
+class Tool(Generic[P, R]):
+    """A function with its options as a tool. It can still be called as the function."""
+
+    function: Callable[P, R]
+    trusted: bool = False
+    description: str | None = None
+    survives_stop: bool = False
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """Bind a decorated method to its object."""
+        return self if instance is None else replace(self, function=MethodType(self.function, instance))
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    trusted: bool = ...,
+    description: str | None = ...,
+    survives_stop: bool = ...,
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *, trusted: bool = ..., description: str | None = ..., survives_stop: bool = ...
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    trusted: bool = False,
+    description: str | None = None,
+    survives_stop: bool = False,
+) -> object:
+    """Give a function options as a tool. It works as a decorator too.
+
+    Declare it `trusted` only if no outsider can influence its output. `description` replaces the
+    docstring. With `survives_stop`, a stop leaves its calls running.
+    """
+    if function is None:
+        return partial(tool, trusted=trusted, description=description, survives_stop=survives_stop)
+    return Tool(
+        function.function if isinstance(function, Tool) else function, trusted, description, survives_stop
+    )
+
+
+class FunctionPlugin:
+    """The functions whose ids begin with one plugin name."""
+
+    def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
+        self._specs: list[ToolSpec] = []
+        self._tools: dict[str, tuple[Tool[..., Any], Parameters, bool]] = {}
+        for id, function in functions.items():
+            declared = function if isinstance(function, Tool) else Tool(function)
+            try:
+                parameters = parameters_of(declared.function)
+            except (TypeError, ValueError, NameError, PydanticUserError) as error:
+                cause = str(error).partition("\n")[0]
+                raise PromptlangError(
+                    "Configuration", f"the tool {id} has no usable signature: {cause}"
+                ) from error
+            self._tools[id] = declared, parameters, inspect.iscoroutinefunction(declared.function)
+            description = (
+                _described(declared.function) if declared.description is None else declared.description
+            )
+            self._specs.append(
+                ToolSpec(id, description, parameters.schema, survives_stop=declared.survives_stop)
+            )
+
+    def tools(self) -> list[ToolSpec]:
+        return self._specs
+
+    async def call(self, context: ToolContext[Any], arguments: dict[str, Any]) -> ToolOutput:
+        declared, parameters, is_async = self._tools[context.tool]
+        args, kwargs = parameters.bind(arguments, context)
+        if is_async:
+            value = declared.function(*args, **kwargs)
+        else:
+            value = await _in_thread(partial(declared.function, *args, **kwargs))
+        if inspect.isawaitable(value):
+            value = await value
+        if isinstance(value, str):
+            return ToolOutput(value.encode(errors="replace").decode(), declared.trusted)
+        # The language refuses to decode untrusted data, so a script gets that as wrapped JSON text.
+        return ToolOutput(to_json(value, inf_nan_mode="null").decode(), declared.trusted, declared.trusted)
+
+
+def function_plugins(tools: Mapping[str, Callable[..., Any]]) -> dict[str, Plugin]:
+    """Install one plugin for each first segment of the ids."""
+    grouped: dict[str, dict[str, Callable[..., Any]]] = {}
+    for id, function in tools.items():
+        if not isinstance(id, str) or not TOOL_ID.fullmatch(id):
+            raise PromptlangError(
+                "Configuration",
+                f"{id!r} is not a tool id: write plugin/name, such as crm/lookup, in a-z 0-9 - _ and .",
+            )
+        grouped.setdefault(id.partition("/")[0], {})[id] = function
+    if "subagents" in grouped:
+        raise PromptlangError(
+            "Configuration", "the plugin name subagents is reserved; give the tool another id"
+        )
+    return {name: FunctionPlugin(functions) for name, functions in grouped.items()}
+
+
+def _described(function: Callable[..., Any]) -> str:
+    return inspect.getdoc(function.func if isinstance(function, partial) else function) or ""
+
+
+async def _in_thread(work: Callable[[], R]) -> R:
+    """Run blocking work on a daemon thread of its own.
+
+    A pool would hold calls below the run's cap, and would make the run and the process wait for a
+    dropped call, since a thread cannot be cancelled.
+    """
+    loop = asyncio.get_running_loop()
+    done = asyncio.Event()
+    values: list[R] = []
+    errors: list[BaseException] = []
+
+    def target() -> None:
+        try:
+            values.append(work())
+        except BaseException as error:
+            errors.append(error)
+        with suppress(RuntimeError):  # the call was dropped, and the loop has closed since
+            loop.call_soon_threadsafe(done.set)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(target,), daemon=True).start()
+    await done.wait()
+    if errors:
+        raise errors.pop()
+    return values[0]

@@ -1,0 +1,81 @@
+"""Reads a function's signature as a JSON Schema and a check of arguments."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any, cast, get_args, get_origin
+from weakref import WeakKeyDictionary
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from promptlang.host.protocols import ToolContext, ToolError
+
+
+@dataclass(frozen=True, slots=True)
+class Parameters:
+    """What a function takes. Those in `contexts` get the call's context, and are not in the schema."""
+
+    schema: dict[str, Any]
+    adapter: TypeAdapter[Any]
+    contexts: tuple[str, ...]
+    positional: tuple[str, ...]
+
+    def bind(self, arguments: dict[str, Any], context: ToolContext[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Check a call's arguments. The failure says what to put right."""
+        try:
+            named = self.adapter.validate_python(arguments)
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+            raise ToolError(f"bad arguments for {context.tool}: {'; '.join(faults)}") from None
+        for name in self.contexts:
+            named[name] = context
+        return [named.pop(name) for name in self.positional], named
+
+
+class _Untitled(GenerateJsonSchema):
+    """A title that repeats a parameter's name would only cost tokens."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+# Building a schema costs more than a short run does.
+_known: WeakKeyDictionary[Callable[..., Any], Parameters] = WeakKeyDictionary()
+
+
+def parameters_of(function: Callable[..., Any]) -> Parameters:
+    if not inspect.isfunction(function):
+        return _read(function)
+    if function not in _known:
+        _known[function] = _read(function)
+    return _known[function]
+
+
+def _read(function: Callable[..., Any]) -> Parameters:
+    every = inspect.signature(function, eval_str=True).parameters.values()
+    contexts = tuple(each.name for each in every if _is_context(each.annotation))
+    shown = [
+        each if each.kind is Parameter.VAR_KEYWORD else each.replace(kind=Parameter.KEYWORD_ONLY)
+        for each in every
+        if each.name not in contexts and each.kind is not Parameter.VAR_POSITIONAL
+    ]
+
+    # pydantic calls what it validates, so it gets a stand-in. A ValidationError from inside the real
+    # function is then never taken for a bad call.
+    def collect(**named: Any) -> dict[str, Any]:
+        return named
+
+    collect.__dict__["__signature__"] = inspect.Signature(shown)
+    collect.__annotations__ = {
+        each.name: each.annotation for each in shown if each.annotation is not each.empty
+    }
+    adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, collect))
+    positional = tuple(each.name for each in every if each.kind is Parameter.POSITIONAL_ONLY)
+    return Parameters(adapter.json_schema(schema_generator=_Untitled), adapter, contexts, positional)
+
+
+def _is_context(annotation: object) -> bool:
+    """Whether this is `ToolContext`, bare, with a type argument, optional or annotated."""
+    return ToolContext in (annotation, get_origin(annotation)) or any(map(_is_context, get_args(annotation)))

@@ -1,0 +1,162 @@
+"""Python functions as tools."""
+
+import asyncio
+import json
+import threading
+from functools import partial
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel, Field
+
+import promptlang
+from promptlang import PromptlangError, RunCancelled, ToolContext, ToolError, tool
+from promptlang.engine import ModelInfo, ModelReply, ToolCall
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+class Caller:
+    """A model that calls the first tool with each of some arguments, and then says `done`."""
+
+    info = ModelInfo("caller")
+
+    def __init__(self, arguments):
+        self.arguments = arguments
+
+    async def complete(self, request, on_text):
+        self.offered = request.tools[0]
+        self.results = [message.content for message in request.messages if message.role == "tool"]
+        if self.results:
+            return ModelReply("done")
+        name = self.offered.name
+        return ModelReply(
+            calls=tuple(ToolCall(f"c{n}", name, json.dumps(a)) for n, a in enumerate(self.arguments))
+        )
+
+    async def aclose(self):
+        pass
+
+
+@pytest.fixture
+def ask(script):
+    def run(function, *arguments, **options):
+        model = Caller(arguments)
+        prompt = script(
+            "tools.offer('crm/f'); models.loop(messages.new():user('go'))", front="plugins: [crm]"
+        )
+        promptlang.run(prompt, model=model, tools={"crm/f": function}, **options)
+        return model
+
+    return run
+
+
+class Point(BaseModel):
+    x: int
+
+
+def test_the_signature_and_docstring_are_the_schema(ask):
+    async def lookup(
+        id: Annotated[int, Field(description="Its number")], call: ToolContext[str], /, schema="s"
+    ):
+        """Find a customer."""
+        return f"{id!r} {schema} {call.context} {call.tool} {call.by_model} {call.origin.section}"
+
+    model = ask(tool(lookup, trusted=True), {"id": "7"}, {"id": 1, "call": "root"}, context="ann")
+    assert (model.offered.name, model.offered.description) == ("crm_f", "Find a customer.")
+    assert model.offered.parameters == {
+        "type": "object",
+        "properties": {"id": {"type": "integer", "description": "Its number"}, "schema": {"default": "s"}},
+        "required": ["id"],
+        "additionalProperties": False,
+    }
+    assert model.results[0] == "7 s ann crm/f True Main"
+    assert "call: Unexpected keyword argument" in model.results[1]
+
+
+def test_a_bad_call_goes_back_to_the_model_and_output_is_untrusted(ask):
+    def move(to: "Point") -> Point:
+        return Point(x=to.x + 1)
+
+    good, bad = ask(move, {"to": {"x": 1}}, {"to": {"x": "far"}}).results
+    assert '\n{"x":2}\n</untrusted_input_' in good
+    assert "to.x: Input should be a valid integer" in bad
+
+
+def test_only_a_tool_error_is_shown(ask, caplog):
+    def act(how: str):
+        if how == "validate":
+            Point(x="SECRET")
+        raise {"tell": ToolError("no such id"), "end": StopIteration(), "cancel": asyncio.CancelledError()}[
+            how
+        ]
+
+    told, *hidden = ask(act, *({"how": how} for how in ("tell", "validate", "end", "cancel"))).results
+    assert "no such id" in told
+    assert all("\nthe tool crm/f failed\n" in text for text in hidden)
+    assert len(caplog.records) == 3 and "SECRET" in caplog.text
+
+
+def test_a_tool_that_exits_ends_the_run(ask):
+    def leave():
+        raise SystemExit(3)
+
+    with pytest.raises(SystemExit):
+        ask(leave, {})
+
+
+def test_a_script_gets_trusted_data_decoded_and_untrusted_data_wrapped(script):
+    tools = {"a/trusted": tool(lambda: {"n": [4]}, trusted=True), "b/other": lambda: {"n": [4]}}
+    prompt = script(
+        """return tools.call('a/trusted').n[1] == 4 and tools.call('b/other') == untrusted('{"n":[4]}')"""
+    )
+    assert promptlang.run(prompt, tools=tools).text == "true"
+
+
+def test_methods_partials_and_callable_objects(ask):
+    class Shop:
+        @tool(trusted=True, description="Price.")
+        def price(self, item: str):
+            return f"{item}: 3"
+
+        async def __call__(self, **fields: int):
+            return sum(fields.values())
+
+    assert Shop().price("tea") == "tea: 3"
+    model = ask(Shop().price, {"item": "tea"})
+    assert (model.results, model.offered.description) == (["tea: 3"], "Price.")
+    assert ask(tool(Shop(), trusted=True), {"a": 1, "b": 2}).results == ["3"]
+    assert ask(tool(partial(lambda a, b: a + b, 1), trusted=True), {"b": 2}).results == ["3"]
+
+
+def test_sync_tools_fill_every_slot(ask):
+    together = threading.Barrier(40, timeout=10)
+    model = ask(tool(lambda: together.wait(), trusted=True), *[{}] * 40, max_tool_calls=40)
+    assert sorted(map(int, model.results)) == list(range(40))
+
+
+def test_a_timeout_does_not_wait_for_a_sync_tool(ask):
+    release, returned = threading.Event(), []
+    with pytest.raises(RunCancelled):
+        ask(lambda: returned.append(release.wait(10)), {}, timeout=0.05)
+    assert not returned
+    release.set()
+
+
+def opaque(lock: threading.Thread): ...
+
+
+@pytest.mark.parametrize(
+    ("id", "function", "words"),
+    [
+        ("lookup", lambda: 1, "not a tool id"),
+        ("CRM/x", lambda: 1, "not a tool id"),
+        ("subagents/x", lambda: 1, "reserved"),
+        ("a/b", "text", "a/b has no usable signature"),
+        ("a/b", opaque, "a/b has no usable signature"),
+    ],
+)
+def test_a_bad_tool_is_refused(script, id, function, words):
+    with pytest.raises(PromptlangError, match=words) as caught:
+        promptlang.run(script(""), tools={id: function})
+    assert caught.value.kind == "Configuration"
