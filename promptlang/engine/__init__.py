@@ -28,6 +28,7 @@ from promptlang.engine.effects import (
 )
 from promptlang.engine.files import MemoryStore, Store, StoreError
 from promptlang.engine.inputs import Focus, Limits, ModelInfo, PluginInfo, RunInputs, ToolSpec
+from promptlang.engine.run import Run
 
 __all__ = [
     "Answer",
@@ -51,6 +52,7 @@ __all__ = [
     "Outcome",
     "Pending",
     "PluginInfo",
+    "Run",
     "RunInputs",
     "Stop",
     "Store",

@@ -1,0 +1,84 @@
+"""`tasks.fanout`: one task for each member of a collection."""
+
+from promptlang.engine import checks, tasks, walk
+from promptlang.engine.state import Entry, Item, Task
+from promptlang.lua import Fault, Native, Value, Waiting, type_name
+
+_OPTIONS = {
+    "on_error": checks.one_of("fail", "keep"),
+    "concurrency": checks.whole(1),
+    "allow_empty": checks.boolean,
+}
+
+
+def _exhausted(arm: Task) -> bool:
+    return arm.fault is not None and arm.fault.kind == "tool_loop_exhausted"
+
+
+def _fanout(
+    entry: Entry, heading: Value = None, collection: Value = None, options: Value = None, *_: Value
+) -> Waiting[Value]:
+    world, vm = entry.world, entry.world.vm
+    if type_name(collection) != "table":
+        raise Fault(
+            "tasks.fanout's second parameter is a collection; for a list section use prompt.list(heading), "
+            "which returns nil when no visible section has that heading"
+        )
+    members, count = vm.checked("members", "", collection)
+    chosen = checks.options(entry, options, "tasks.fanout", _OPTIONS)
+    if not count and not chosen.get("allow_empty"):
+        raise Fault("tasks.fanout over an empty collection: no work is likely a bug")
+    walk.check_depth(entry, "tasks.fanout")
+    target = tasks.worker(entry, heading, "tasks.fanout", count)
+    items, var = vm.checked("items", "", members)[0], walk.var_for_children(entry)
+    arms = []
+    for position in range(1, count + 1):
+        world.poll()
+        arms.append(tasks.create(entry, target, var, None, Item(items, position, position), "author"))
+    if arms:
+        yield from _run(
+            entry, arms, chosen.get("concurrency") or count, keep=chosen.get("on_error") == "keep"
+        )
+
+    texts = [arm.text for arm in arms]
+    failures: dict[int, dict[str, object]] = {}
+    for position, arm in enumerate(arms, 1):
+        if _exhausted(arm):
+            member = walk.item_text(world, Item(items, position))
+            texts[position - 1] = f"## {member}\n\nUNKNOWN\n\n(section incomplete: tool loop exhausted)"
+            failures[position] = {"ok": False, "exhausted": True}
+        elif arm.fault:
+            failures[position] = {"ok": False, "exhausted": False, "error": arm.fault}
+    return vm.service("results", members, vm.to_lua(texts), vm.to_lua(failures))
+
+
+def _run(entry: Entry, arms: list[Task], width: int, *, keep: bool) -> Waiting[None]:
+    """Run arms, at most `width` at a time, until all have ended or one has failed the fanout."""
+    scheduler = entry.world.scheduler
+    live, held_back = set(arms), iter(arms[width:])
+    failed: list[Fault] = []
+
+    def watch(arm: Task) -> bool:
+        if arm not in live:
+            return False
+        live.remove(arm)
+        if arm.fault and not keep and not _exhausted(arm):
+            failed.append(arm.fault)
+            for other in arms:
+                scheduler.halt(other, "cancelled")
+            return True
+        if following := next(held_back, None):
+            scheduler.enqueue(following)
+        return not live
+
+    for arm in arms[:width]:
+        scheduler.enqueue(arm)
+    yield from scheduler.await_tasks(entry, watch, None)
+    for arm in arms:
+        arm.delivered = True
+        arm.identity.join()
+    if failed:
+        raise failed[0]
+
+
+NATIVES: dict[str, Native] = {"tasks.fanout": _fanout}

@@ -1,0 +1,249 @@
+"""A run as a state machine: its checks, its steps and its outcome.
+
+1. A caller steps the run with the inputs that it has, and gets the outcome or what is pending.
+2. Each input is run until every task waits before the next is taken, so the way in which a caller
+   groups inputs into steps changes nothing that the prompt can see.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from promptlang.document import Prompt, Section
+from promptlang.engine import (
+    entries,
+    events,
+    fanout,
+    headings,
+    loop,
+    messages,
+    prose,
+    roles,
+    store,
+    subagents,
+    system,
+    tasks,
+    toolcalls,
+    tools,
+    walk,
+)
+from promptlang.engine.catalog import Catalog
+from promptlang.engine.claims import Identity
+from promptlang.engine.effects import Cancelled, Completed, Failed, Input, Origin, Outcome, Pending, Stop
+from promptlang.engine.files import Store, StoreError
+from promptlang.engine.inputs import RunInputs
+from promptlang.engine.scheduler import Decided, Scheduler
+from promptlang.engine.state import Arguments, Chain, Task, World
+from promptlang.lua import VM, Fault
+
+NATIVES = {
+    name: native
+    for module in (
+        entries,
+        fanout,
+        headings,
+        loop,
+        messages,
+        prose,
+        roles,
+        store,
+        subagents,
+        system,
+        tasks,
+        toolcalls,
+        tools,
+        walk,
+    )
+    for name, native in module.NATIVES.items()
+}
+
+
+class Run:
+    """One run of a prompt.
+
+    `listener` hears each event. `poll` is called at least every 1000 Lua instructions while a step
+    computes, so that a host can pause the step or cancel the run.
+    """
+
+    def __init__(
+        self,
+        prompt: Prompt,
+        inputs: RunInputs,
+        *,
+        store: Store,
+        listener: events.Listener | None = None,
+        poll: Callable[[], None] | None = None,
+    ) -> None:
+        self._listener = listener
+        self._host_poll = poll
+        self._cancelled = self._started = self._stepping = False
+        self._outcome: Outcome | None = None
+        self._main = Task("0", None, prompt.head, Identity("the main walk"))
+        self._scheduler = Scheduler(self._main, self._emit if listener else None)
+        vm = VM(prompt, NATIVES, self._poll, max_memory=inputs.limits.max_lua_memory, seed=inputs.seed)
+        catalog, nonce = Catalog(prompt, inputs.plugins), system.derive(inputs.seed, "nonce").hex()
+        self._world = World(prompt, inputs, store, vm, self._scheduler, catalog, self._poll, nonce)
+        var = vm.service("new_var", vm.to_lua({}))
+        self._chain = Chain("0", None, self._main, 0, Arguments("", None), var, inputs.limits.max_tasks)
+
+    def cancel(self) -> None:
+        """Make the step that is running, or else the next, end the run. Any thread may call this."""
+        self._cancelled = True
+
+    def step(self, inputs: Iterable[Input] = ()) -> Pending | Outcome:
+        """Take answers and stops in order, and run until every task waits or the run is decided.
+
+        An answer that the run is not owed raises ValueError, and none of the inputs is taken.
+        """
+        if self._stepping:
+            raise RuntimeError("the run is in the middle of a step")
+        if self._outcome is not None:
+            return self._outcome
+        inputs = list(inputs)
+        self._scheduler.check([given for given in inputs if not isinstance(given, Stop)])
+        self._stepping = True
+        try:
+            outcome = self._advance(inputs)
+            if outcome is None:
+                return self._scheduler.pending()
+        except Decided as decided:
+            outcome = decided.outcome
+        except Fault as fault:
+            outcome = _failed(fault)
+        except Exception as error:
+            _log_exception("the engine failed")
+            outcome = Failed("Internal", f"a fault in the engine: {error!r}")
+        except BaseException:
+            self._finish(Cancelled())
+            raise
+        finally:
+            self._stepping = False
+        return self._finish(outcome)
+
+    def _advance(self, inputs: list[Input]) -> Outcome | None:
+        scheduler, specs = self._scheduler, self._world.catalog.specs
+        if not self._started:
+            self._started = True
+            self._emit(events.RunStarted(Origin("0"), self._world.inputs.execution))
+            self._poll()
+            self._start()
+            scheduler.run()
+        for given in inputs:
+            if self._main.state != "running":
+                break
+            self._poll()
+            if isinstance(given, Stop):
+                scheduler.stop(lambda tool: specs[tool].survives_stop)
+            else:
+                scheduler.land(*given)
+            scheduler.run()
+        if self._cancelled:
+            return Cancelled()
+        if self._main.state == "running":
+            return None
+        if self._main.fault:
+            raise self._main.fault
+        return Completed(self._main.text, self._world.vm.data(self._chain.var, "var"), self._output())
+
+    def _start(self) -> None:
+        world, inputs, frontmatter = self._world, self._world.inputs, self._world.prompt.frontmatter
+        if frontmatter.version is None:
+            raise Fault("the frontmatter has no version; add the line `promptforge: 0`", outcome="Parse")
+        if frontmatter.version != 0:
+            raise Fault(
+                f"the language version is {frontmatter.version}, but only version 0 runs", outcome="Version"
+            )
+        if gaps := world.catalog.gaps + roles.unmet(world.prompt, inputs):
+            raise Fault("\n".join(gaps), outcome="RequirementsUnmet")
+        for name, text in (("the argument string", inputs.args), ("the input", inputs.input or "")):
+            if not text.isascii() and text.encode(errors="ignore").decode() != text:
+                raise Fault(f"{name} is not valid UTF-8", outcome="RequirementsUnmet")
+        world.stubs = frozenset(self._sections((heading,))[0].heading for heading in inputs.stubs)
+        focus, *others = self._sections(inputs.focus.path) if inputs.focus else [None]
+        if focus and others:
+            message = (
+                f"{len(others) + 1} sections are `{focus.heading}`; give a list of headings, a parent's first"
+            )
+            raise Fault(message, outcome="Configuration")
+        self._supply_input()
+        if inputs.default_model and not frontmatter.models:
+            world.default_model = roles.Handle(inputs.default_model)
+        self._main.chains.append(self._chain)
+        self._main.work = walk.main(world, self._chain, focus)
+
+    def _sections(self, path: tuple[str, ...]) -> list[Section]:
+        found = headings.anywhere(self._world.prompt, path) if path else []
+        if not found:
+            raise Fault(f"the prompt has no section `{' > '.join(path)}`", outcome="Configuration")
+        return found
+
+    def _supply_input(self) -> None:
+        world, text = self._world, self._world.inputs.input
+        declared, output = world.prompt.frontmatter.input, world.prompt.frontmatter.output
+        for file in filter(None, (declared, output)):
+            store.check_path(file.path)
+        if declared is None:
+            if text is not None:
+                raise Fault(
+                    "an input was given, but the prompt declares no `input:`", outcome="RequirementsUnmet"
+                )
+            return
+        try:
+            if text is not None:
+                world.store.write(declared.path, text)
+            if world.store.kind(declared.path) != "file":
+                message = f"the input file '{declared.path}' ({declared.description}) was not given"
+                raise Fault(message, outcome="RequirementsUnmet")
+        except StoreError as error:
+            raise store.store_fault(error.reason, declared.path, str(error)) from None
+
+    def _output(self) -> str | None:
+        declared, files = self._world.prompt.frontmatter.output, self._world.store
+        if declared is None:
+            return None
+        try:
+            return files.read(declared.path) if files.kind(declared.path) == "file" else None
+        except StoreError as error:
+            raise store.store_fault(error.reason, declared.path, str(error)) from None
+
+    def _finish(self, outcome: Outcome) -> Outcome:
+        self._scheduler.terminate()
+        if isinstance(outcome, Failed):
+            outcome = replace(outcome, var=self._last_var())
+        self._outcome = outcome
+        self._world.vm.close()
+        del self._world, self._chain, self._scheduler, self._main  # They refer back to this run.
+        self._emit(events.RunEnded(Origin("0"), outcome))
+        return outcome
+
+    def _last_var(self) -> dict[str, Any]:
+        """Give what can be had of `var` after a failure."""
+        try:
+            data: dict[str, Any] = self._world.vm.data(self._chain.var, "var")
+        except (Exception, Decided):
+            return {}
+        return data
+
+    def _poll(self) -> None:
+        if self._host_poll:
+            self._host_poll()
+        if self._cancelled:
+            raise Decided(Cancelled())
+
+    def _emit(self, event: events.Event) -> None:
+        try:
+            if self._listener:
+                self._listener(event)
+        except Exception:
+            _log_exception("an event listener failed")
+
+
+def _failed(fault: Fault) -> Failed:
+    message = f"{fault.message} (in {fault.place})" if fault.place else fault.message
+    return Failed(fault.outcome, message, fault.line, fault.detail)
+
+
+def _log_exception(what: str) -> None:
+    import logging
+
+    logging.getLogger("promptlang").exception(what)

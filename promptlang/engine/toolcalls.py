@@ -1,0 +1,158 @@
+"""Running tool calls: those of a model's reply, and a script's `tools.call`."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from promptlang.engine import checks, subagents
+from promptlang.engine.catalog import BUILT_INS, Tool
+from promptlang.engine.effects import (
+    Message,
+    ModelReply,
+    OfferedTool,
+    ToolCall,
+    ToolFailure,
+    ToolOutput,
+    ToolRequest,
+)
+from promptlang.engine.events import ToolIssued
+from promptlang.engine.scheduler import interrupted
+from promptlang.engine.state import Entry
+from promptlang.engine.system import envelope
+from promptlang.lua import Fault, Native, Value, Waiting, decode_json, json_text, result_text, type_name
+
+
+def _batch(
+    entry: Entry, calls: Sequence[tuple[str, dict[str, Any]]], turn: int | None
+) -> Waiting[list[ToolOutput | ToolFailure]]:
+    """Issue calls of catalog tools together, each as a store identity of its own."""
+    world, task, origin = entry.world, entry.chain.task, entry.origin()
+    scheduler = world.scheduler
+    requests = [ToolRequest(scheduler.next_id(), origin, tool, arguments, turn) for tool, arguments in calls]
+    for request in requests:
+        entry.calls[request.tool] = entry.calls.get(request.tool, 0) + 1
+        world.call_identities[request.id] = task.identity.fork(f"the call {request.id} of {request.tool}")
+        if scheduler.emit:
+            scheduler.emit(ToolIssued(origin, request))
+    try:
+        answers = yield from scheduler.perform(task, requests, "tool_call")
+    finally:
+        for request in requests:
+            world.call_identities.pop(request.id).join()
+    landed = [answer for answer in answers if isinstance(answer, (ToolOutput, ToolFailure))]
+    if len(landed) < len(answers):
+        raise interrupted()
+    return landed
+
+
+def _local(entry: Entry, alias: str, arguments: dict[str, Any]) -> Waiting[str]:
+    entry.calls[alias] = entry.calls.get(alias, 0) + 1
+    entry.handlers += 1
+    try:
+        value = yield from entry.world.vm.run_function(entry, entry.local_tools[alias].handler, arguments)
+    finally:
+        entry.handlers -= 1
+    text = "" if value is None else result_text(value)
+    if text is None:
+        raise Fault(
+            f"the handler of '{alias}' must return a string, number or boolean, got {type_name(value)}"
+        )
+    return text
+
+
+def _malformed(cause: str) -> Fault:
+    return Fault(f"the model's reply is malformed: {cause}", "internal", "Completion")
+
+
+def _arguments(call: ToolCall) -> dict[str, Any]:
+    try:
+        arguments = decode_json(call.arguments)
+    except ValueError:
+        arguments = None
+    if not isinstance(arguments, dict):
+        raise _malformed("the arguments of a tool call are not a JSON object")
+    return arguments
+
+
+def _out_of_scope(entry: Entry, name: str, offered: Mapping[str, OfferedTool]) -> Fault:
+    known = (
+        "; the tool exists, but this section did not offer it"
+        if name in entry.world.catalog.by_wire_name
+        else ""
+    )
+    names = ", ".join(offered) or "nothing"
+    message = f"the model called '{name}', which is not in scope{known}. In scope: {names}"
+    return Fault(message, "out_of_scope_tool", "Tool", name=name)
+
+
+def run_round(entry: Entry, reply: ModelReply, offered: Mapping[str, OfferedTool]) -> Waiting[list[Message]]:
+    """Run a reply's calls, and give the records of the round."""
+    calls, world, turn = reply.calls, entry.world, entry.chain.task.turns
+    if not all(call.id.strip() and call.name.strip() for call in calls):
+        raise _malformed("a tool call has no id or no name")
+    if len({call.id for call in calls}) < len(calls):
+        raise _malformed("two tool calls have one id")
+    asked = [(call.name, _arguments(call)) for call in calls]
+    for call in calls:
+        if call.name not in offered:
+            raise _out_of_scope(entry, call.name, offered)
+    # Taken now, as a host may change the arguments that it is given.
+    recorded = [
+        ToolCall(c.id, c.name, json_text(a), c.provider_data) for c, (_, a) in zip(calls, asked, strict=True)
+    ]
+
+    texts: list[str] = []
+    own = {*BUILT_INS, *entry.local_tools}
+    for alone, group in groupby(asked, lambda call: call[0] in own):
+        if alone:
+            for name, arguments in group:
+                texts.append(
+                    (yield from (subagents.call if name in BUILT_INS else _local)(entry, name, arguments))
+                )
+        else:
+            batch = [(world.catalog.by_wire_name[name].id, arguments) for name, arguments in group]
+            for answer in (yield from _batch(entry, batch, turn)):
+                trusted = isinstance(answer, ToolOutput) and answer.trusted
+                texts.append(answer.text if trusted else envelope(world, answer.text))
+    results = [Message("tool", text, (), call.id) for call, text in zip(calls, texts, strict=True)]
+    return [Message("assistant", reply.text, tuple(recorded), None, reply.provider_data), *results]
+
+
+def _call(
+    entry: Entry, tool: Value = None, given: Value = None, options: Value = None, *_: Value
+) -> Waiting[object]:
+    world = entry.world
+    if not isinstance(tool, (Tool, bytes)):
+        checks.refuse(tool, "tools.call: tool", "a tool id, a tool object or an alias")
+    name = tool.id if isinstance(tool, Tool) else tool.decode(errors="replace")
+    if name not in world.catalog.specs and name not in entry.local_tools:
+        tools = ", ".join([*world.catalog.tools, *entry.local_tools]) or "none"
+        raise Fault(
+            f"tools.call: there is no tool '{name}'. Tools: {tools}", "unbound_tool", "Tool", name=name
+        )
+    if given is not None and type_name(given) not in ("table", "userdata"):
+        checks.refuse(given, "tools.call: args", "a table")
+    arguments = {} if given is None else world.vm.data(given, "tools.call: args") or {}
+    if not isinstance(arguments, dict):
+        raise Fault("tools.call: args must be a table with string keys, got an array")
+    raw = checks.options(entry, options, "tools.call", {"raw": checks.boolean}).get("raw")
+    if name in entry.local_tools:
+        return (yield from _local(entry, name, arguments))
+
+    [answer] = yield from _batch(entry, [(name, arguments)], None)
+    if isinstance(answer, ToolFailure):
+        raise Fault(answer.text, "tool", "Tool")
+    if not (answer.structured or world.catalog.specs[name].structured):
+        return answer.text if answer.trusted or raw else envelope(world, answer.text)
+    if not (answer.trusted or raw):
+        message = (
+            f"the output of {name} is untrusted, so it is not decoded; pass {{raw = true}} to take it apart"
+        )
+        raise Fault(message, "tool", "Tool")
+    try:
+        return decode_json(answer.text)
+    except ValueError as error:
+        raise Fault(f"the output of {name} is not JSON data: {error}", "tool", "Tool") from None
+
+
+NATIVES: dict[str, Native] = {"tools.call": _call}

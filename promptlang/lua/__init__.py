@@ -1,0 +1,30 @@
+"""The sandboxed Lua VM, and the values that cross into and out of it."""
+
+from promptlang.lua.values import (
+    Fault,
+    Proxy,
+    Thrown,
+    Value,
+    decode_json,
+    json_text,
+    result_text,
+    shown,
+    type_name,
+)
+from promptlang.lua.vm import VM, Env, Native, Waiting
+
+__all__ = [
+    "VM",
+    "Env",
+    "Fault",
+    "Native",
+    "Proxy",
+    "Thrown",
+    "Value",
+    "Waiting",
+    "decode_json",
+    "json_text",
+    "result_text",
+    "shown",
+    "type_name",
+]

@@ -1,0 +1,251 @@
+-- Calls between Lua and Python, with the error values and proxies that they bring.
+--
+-- Three rules keep the process safe:
+-- 1. No Python object reaches a prompt. It gets a proxy or an error value, and the object stays in a side table.
+-- 2. The memory cap is off whenever Python touches the Lua heap, because a refusal there aborts the process.
+-- 3. Python is called only on threads that last as long as the runtime, because lupa releases a
+--    reference through the thread on which it was made.
+--
+-- The runtime's own Lua never writes s:method(), as the string metatable belongs to the prompt.
+local vm, dispatch, set_cap, restore_cap, poll, prompt_chunk = ...
+
+local error, pcall, select, setmetatable, type, xpcall = error, pcall, select, setmetatable, type, xpcall
+local collectgarbage, rawequal = collectgarbage, rawequal
+local wrap, yield, isyieldable, running = coroutine.wrap, coroutine.yield, coroutine.isyieldable, coroutine.running
+local getinfo, getupvalue, sethook, set_any_metatable = debug.getinfo, debug.getupvalue, debug.sethook, debug.setmetatable
+local gmatch, gsub, pack, unpack = string.gmatch, string.gsub, table.pack, table.unpack
+local services = vm.services
+
+-- These match the statuses in vm.py.
+local OK <const>, RAISE <const>, WAIT <const>, HALT <const> = 0, 1, 2, 3
+local NO_MEMORY <const> = 'not enough memory'
+
+function vm.weak_keys() return setmetatable({}, {__mode = 'k'}) end
+
+-- Lua has no constructor for userdata, but a gmatch iterator keeps its state in one.
+function vm.userdata() return (select(2, getupvalue(gmatch('', ''), 3))) end
+
+-- Interrupts
+
+local function hook()
+  if poll() then
+    sethook(hook, '', 1) -- Raising at every instruction from here on defeats any pcall.
+    error('halted', 0)
+  end
+end
+
+local function watch() sethook(hook, '', 1000) end
+
+-- Calls f below a C function, where Lua cannot yield, and returns its first result.
+function vm.without_waiting(f, ...)
+  local arguments, result = pack(...), nil
+  gsub('', '', function() result = f(unpack(arguments, 1, arguments.n)) end)
+  return result
+end
+
+local function watched(...)
+  watch()
+  return vm.without_waiting(...)
+end
+
+-- Lua may call a message handler with hooks off, so it gets a thread of its own.
+function vm.handle(handler, e)
+  if poll() then return e end
+  return (wrap(watched)(handler, e))
+end
+
+-- Error values
+
+local faults, fault_lines = vm.weak_keys(), vm.weak_keys()
+
+local function prompt_line(thread)
+  thread = thread or running()
+  for level = 1, 1 << 30 do
+    local frame = getinfo(thread, level, 'Sl')
+    if not frame then return nil end
+    if frame.source == prompt_chunk then return frame.currentline end
+  end
+end
+
+local function as_text(v) return faults[v] and v.message or v end
+
+local error_meta = {
+  __name = 'error value',
+  __metatable = 'error value',
+  __tostring = as_text,
+  __concat = function(a, b) return as_text(a) .. as_text(b) end,
+}
+
+function services.error_value(fields, fault)
+  faults[fields] = fault
+  return setmetatable(fields, error_meta)
+end
+
+local function memory_error() return services.error_value({kind = 'lua', message = NO_MEMORY}, true) end
+
+local spare = memory_error()
+
+-- What pcall and xpcall return: as in stock Lua, but running out of memory gives an error value.
+function vm.caught(ok, ...)
+  if ok or ... ~= NO_MEMORY then return ok, ... end
+  local e, made, fresh = spare, pcall(memory_error)
+  if made then spare = fresh end
+  return false, e
+end
+
+-- From Lua to Python
+
+local objects, proxies = vm.weak_keys(), setmetatable({}, {__mode = 'v'})
+
+local function unwrapped(v) return type(v) == 'userdata' and objects[v] or v end
+vm.unwrapped = unwrapped
+
+local function all_unwrapped(...)
+  local n = select('#', ...)
+  if n == 1 then return unwrapped(...) end
+  local values = {...}
+  for i = 1, n do values[i] = unwrapped(values[i]) end
+  return unpack(values, 1, n)
+end
+
+-- Values that Python pushed were let in over the cap, so they are counted now.
+local function capped(...)
+  if restore_cap() then
+    collectgarbage()
+    if restore_cap() then return RAISE, NO_MEMORY end
+  end
+  return ...
+end
+
+local porters, busy = {}, 0
+
+local function serve(...)
+  busy = busy - 1
+  return capped(...)
+end
+
+local function porter(...)
+  busy = busy + 1
+  set_cap(0)
+  return porter(yield(serve(dispatch(all_unwrapped(...)))))
+end
+
+local function new_porter(...)
+  sethook()
+  return porter(...)
+end
+
+local caller, raised, raised_line
+
+function services.line() return prompt_line(caller) end
+
+local function settle(status, ...)
+  if status == OK then return ... end
+  if status == WAIT then return settle(yield(WAIT, nil, prompt_line())) end
+  if status == HALT then hook() end
+  raised, raised_line = ...
+  if faults[raised] then fault_lines[raised] = fault_lines[raised] or raised_line or prompt_line() end
+  error(raised, 0)
+end
+
+-- Calls the engine function `name`.
+local function request(name, ...)
+  local thread = porters[busy]
+  if not thread then
+    thread = wrap(new_porter)
+    porters[busy] = thread
+  end
+  caller = running()
+  return settle(thread(name, isyieldable(), ...))
+end
+vm.request = request
+
+function vm.native(name) return function(...) return request(name, ...) end end
+
+-- Raises an error value of kind `lua`.
+function vm.raise(message) return request('!raise', message) end
+
+function vm.iterate(keys, t, get)
+  local i = 0
+  return function()
+    while true do
+      i = i + 1
+      local key = keys[i]
+      if key == nil then return nil end
+      local value = get(t, key)
+      if value ~= nil then return key, value end
+    end
+  end, t, nil
+end
+
+function vm.get(t, key) return t[key] end
+
+local classes = {}
+
+local function new_class(name, method_names)
+  local methods = {}
+  for method in gmatch(method_names, '%S+') do methods[method] = vm.native(name .. ':' .. method) end
+  classes[name] = {
+    __name = name,
+    __metatable = name,
+    __index = function(proxy, key) return methods[key] or request('!get', proxy, key) end,
+    __newindex = function(proxy, key) return request('!set', proxy, key) end,
+    __len = vm.native('!length'),
+    __pairs = function(proxy) return vm.iterate(request('!keys', proxy), proxy, vm.get) end,
+  }
+  return classes[name]
+end
+
+function services.proxy(object, class, method_names)
+  local proxy = proxies[object]
+  if not proxy then
+    proxy = set_any_metatable(vm.userdata(), classes[class] or new_class(class, method_names))
+    objects[proxy], proxies[object] = object, proxy
+  end
+  return proxy
+end
+
+-- From Python to Lua. The main thread runs others only through coroutine.wrap, whose frame is
+-- empty, because lupa takes all that lies in the frame for the results of a nested call.
+
+local failed_line
+
+local function locate(e)
+  failed_line = fault_lines[e] or rawequal(e, raised) and raised_line or prompt_line()
+  raised = nil
+  return e
+end
+
+local function ended(ok, ...)
+  if ok then return OK, ... end
+  local line = failed_line
+  failed_line = nil
+  return RAISE, ..., line, faults[...]
+end
+
+local function body(f, ...)
+  watch()
+  return ended(xpcall(f, locate, ...))
+end
+
+local function returned(thread, ok, status, a, b, c)
+  set_cap(0)
+  if not ok then return RAISE, status, nil, nil end
+  if status == WAIT then a = thread end
+  return status, a, b, c
+end
+
+function vm.resume(thread, ...) return returned(thread, pcall(thread, capped(...))) end
+
+-- Runs f on a new thread, interruptibly and under the cap.
+function vm.start(f, ...)
+  local thread = wrap(body)
+  if capped(OK) ~= OK then return returned(thread, false, NO_MEMORY) end
+  return returned(thread, pcall(thread, f, ...))
+end
+
+-- Lets go of Python, so that neither side keeps the other alive.
+function services.close()
+  dispatch, set_cap, restore_cap, poll, objects, faults, caller, raised, vm.entry = nil
+  collectgarbage()
+end

@@ -1,0 +1,70 @@
+"""Bytecode for a prompt's fences and for the runtime's own Lua, each compiled once in a process."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from weakref import WeakKeyDictionary
+
+from lupa.lua55 import LuaRuntime
+
+from promptlang.document import Block, Prompt
+
+MODULES = ("bridge", "data", "order", "views", "stdlib", "entry")
+
+# Fences are compiled in groups, each padded to its place in the file, so that Lua itself counts the
+# file's lines. Padding every fence alone would take quadratic time.
+_GROUP = 256
+
+
+def _compile(source: bytes, name: bytes, *, strip: bool) -> bytes:
+    compiler = b"local s, name, strip = ... return string.dump(assert(load(s, name, 't')), strip)"
+    bytecode: bytes = LuaRuntime(encoding=None).execute(compiler, source, name, strip)
+    return bytecode
+
+
+@cache
+def runtime_bytecode() -> tuple[bytes, ...]:
+    """Compile the runtime's modules, without line numbers so that no message points into them."""
+
+    def sources() -> Iterator[bytes]:
+        for module in MODULES:
+            with open(os.path.join(os.path.dirname(__file__), f"{module}.lua"), "rb") as file:
+                yield file.read()
+
+    return tuple(_compile(source, b"=promptlang", strip=True) for source in sources())
+
+
+class Program:
+    """The fences of one prompt, each as a function that takes its environment."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self.chunk_name = b"=" + os.path.basename(prompt.file or "prompt").encode(errors="replace")
+        self._body = prompt.body
+        blocks = [block for section in prompt.walk() for block in section.blocks]
+        self._blocks = sorted([*blocks, prompt.library] if prompt.library else blocks, key=lambda b: b.line)
+        self._places = {block: place for place, block in enumerate(self._blocks)}
+        self._bytecode: dict[int, bytes] = {}
+
+    def group(self, block: Block) -> tuple[list[Block], bytes]:
+        """Give the blocks compiled with this one, and a chunk that returns their functions in an array."""
+        start = self._places[block] // _GROUP * _GROUP
+        blocks = self._blocks[start : start + _GROUP]
+        if start not in self._bytecode:
+            parts, line = [b"return {"], 1
+            for member in blocks:
+                source = self._body[slice(*member.range)]
+                parts += [b"\n" * (member.line - line), b"function(_ENV, ...) ", source, b" end,"]
+                line = member.line + source.count(b"\n")
+            self._bytecode[start] = _compile(b"".join([*parts, b"}"]), self.chunk_name, strip=False)
+        return blocks, self._bytecode[start]
+
+
+_programs: WeakKeyDictionary[Prompt, Program] = WeakKeyDictionary()
+
+
+def program_of(prompt: Prompt) -> Program:
+    """Give a prompt's program, which all its runs share."""
+    program = _programs.get(prompt)
+    if program is None:
+        program = _programs[prompt] = Program(prompt)
+    return program

@@ -1,0 +1,145 @@
+-- The standard functions and libraries as a prompt sees them.
+local vm = ...
+
+local error, pcall, rawequal, rawget, rawset, select = error, pcall, rawequal, rawget, rawset, select
+local getmetatable, setmetatable, tostring, type, xpcall = getmetatable, setmetatable, tostring, type, xpcall
+local real_metatable, set_any_metatable, setupvalue = debug.getmetatable, debug.setmetatable, debug.setupvalue
+local concat, pack, random, randomseed = table.concat, table.pack, math.random, math.randomseed
+local caught, copy = vm.caught, vm.shallow_copy
+
+local functions = {
+  _VERSION = _VERSION, assert = assert, error = error, ipairs = ipairs, next = vm.next, pairs = vm.pairs,
+  select = select, tonumber = tonumber, tostring = tostring, type = type,
+}
+vm.standard_functions = functions
+
+function functions.pcall(...) return caught(pcall(...)) end
+
+function functions.xpcall(f, handler, ...)
+  if type(handler) ~= 'function' then
+    error("bad argument #2 to 'xpcall' (function expected, got " .. type(handler) .. ')', 2)
+  end
+  return caught(xpcall(f, function(e) return vm.handle(handler, e) end, ...))
+end
+
+-- Strings have one metatable in a runtime, so each entry's own is put in place when it runs.
+
+local stock_string_meta = getmetatable('')
+
+local function string_meta(entry)
+  if not entry.string_meta then
+    local meta = copy(stock_string_meta)
+    entry.string = copy(string)
+    entry.string_meta, meta.__index = meta, entry.string
+    set_any_metatable('', meta)
+  end
+  return entry.string_meta
+end
+
+-- The stock generator keeps its state in a userdata upvalue, so each entry's own is put there.
+
+local function use_generator(state)
+  setupvalue(random, 1, state)
+  setupvalue(randomseed, 1, state)
+end
+
+local function reseed(...)
+  if select('#', ...) == 0 then return randomseed(vm.request('!seed')) end
+  return randomseed(...)
+end
+
+local function seeded_random(...)
+  local entry = vm.entry
+  if not entry.generator then
+    entry.generator = vm.userdata()
+    use_generator(entry.generator)
+    reseed()
+  end
+  local ok, result = pcall(random, ...)
+  if not ok then error(result, 2) end
+  return result
+end
+
+function vm.activate(entry)
+  if vm.entry == entry then return end
+  vm.entry = entry
+  set_any_metatable('', entry.string_meta or stock_string_meta)
+  if entry.generator then use_generator(entry.generator) end
+end
+
+function functions.getmetatable(...)
+  if select('#', ...) == 0 then error("bad argument #1 to 'getmetatable' (value expected)", 2) end
+  local value, entry = ..., vm.entry
+  if type(value) == 'string' then string_meta(entry) end
+  if rawequal(value, entry.env) then
+    local protected = real_metatable(value).__metatable
+    if protected ~= nil then return protected end
+    return entry.meta
+  end
+  if real_metatable(value) == vm.result_meta then return {__tostring = vm.result_meta.__tostring} end
+  return getmetatable(value)
+end
+
+function functions.setmetatable(t, ...)
+  local meta = ...
+  if type(t) ~= 'table' then error("bad argument #1 to 'setmetatable' (table expected, got " .. type(t) .. ')', 2) end
+  if type(meta) ~= 'table' and (meta ~= nil or select('#', ...) == 0) then
+    error("bad argument #2 to 'setmetatable' (nil or table expected)", 2)
+  end
+  local old = real_metatable(t)
+  if old and rawget(old, '__metatable') ~= nil then error('cannot change a protected metatable', 2) end
+  if meta and rawget(meta, '__gc') ~= nil then vm.raise('setmetatable: a metatable may not have __gc') end
+  local weak = meta and rawget(meta, '__mode') ~= nil
+  if rawequal(t, vm.entry.env) then
+    if weak then vm.raise('setmetatable: the metatable of _G may not have __mode') end
+    return vm.set_globals_metatable(meta)
+  end
+  if weak then rawset(meta, '__mode', nil) end -- When a weak entry vanishes could not be replayed.
+  return setmetatable(t, meta)
+end
+
+local function concat_with_tostring(list, separator, first, last)
+  local ok, joined = pcall(concat, list, separator, first, last)
+  if ok then return joined end
+  if type(joined) ~= 'string' or not string.find(joined, '^invalid value') then
+    error(joined, type(joined) == 'string' and string.find(joined, '^bad argument') and 2 or 0)
+  end
+  local texts, n = {}, 0
+  for i = math.tointeger(first) or 1, math.tointeger(last) or #list do
+    local value = list[i]
+    local kind = type(value)
+    if kind ~= 'string' and kind ~= 'number' then
+      local meta = (kind == 'table' or kind == 'userdata') and real_metatable(value)
+      if not meta or rawget(meta, '__tostring') == nil then
+        error('invalid value (' .. kind .. ') at index ' .. i .. " in table for 'concat'", 2)
+      end
+      value = tostring(value)
+    end
+    n = n + 1
+    texts[n] = value
+  end
+  return concat(texts, separator)
+end
+
+function vm.print(...)
+  local texts = pack(...)
+  for i = 1, texts.n do texts[i] = tostring(texts[i]) end
+  return vm.request('log', concat(texts, '\t'))
+end
+
+local tables, maths = copy(table), copy(math)
+tables.concat, tables.sort = concat_with_tostring, vm.sort
+maths.random = seeded_random
+
+function maths.randomseed(...)
+  seeded_random() -- Makes sure that the entry's own generator is the one in place.
+  return reseed(...)
+end
+
+-- Each makes one entry's own copy of a library.
+vm.libraries = {
+  string = function(entry) return string_meta(entry) and entry.string end,
+  table = function() return copy(tables) end,
+  math = function() return copy(maths) end,
+  utf8 = function() return copy(utf8) end,
+}

@@ -1,0 +1,303 @@
+"""One run's Lua runtime. `bridge.lua` states the rules that keep it safe."""
+
+from collections.abc import Callable, Generator, Mapping
+from types import GeneratorType
+from typing import Any, NoReturn, TypeAlias, TypeVar
+
+import orjson
+from lupa.lua55 import LuaRuntime, lua_type
+
+from promptlang.document import Block, Prompt
+from promptlang.lua.program import program_of, runtime_bytecode
+from promptlang.lua.values import MAX_DEPTH, Fault, Proxy, Thrown, Value
+
+T = TypeVar("T")
+
+# Work that may pause its chain: it yields at each pause, and returns a T.
+Waiting: TypeAlias = Generator[None, None, T]
+
+# An engine function takes the calling Env and the Lua arguments. It returns one value, a tuple of
+# values, or Waiting work that has not begun.
+Native: TypeAlias = Callable[..., object]
+
+# These match the statuses in bridge.lua.
+_OK, _RAISE, _WAIT, _HALT = range(4)
+
+_PLAIN = {type(None), bool, float, bytes}
+
+_BOOT = b"""
+local names, dispatch, set_cap, restore_cap, poll, chunk, bridge = ...
+local vm, globals = {services = {}}, {}
+python = nil
+for name, value in pairs(_G) do globals[name] = value end
+debug = nil -- lupa would build a traceback handler for each call.
+globals.load(bridge, '', 'b', globals)(vm, dispatch, set_cap, restore_cap, poll, chunk)
+for i = 8, select('#', ...) do load(select(i, ...), '', 'b', globals)(vm, names) end
+return vm.services
+"""
+
+
+class Env:
+    """One entry's isolated environment.
+
+    While `loading` names what is being loaded, nothing may wait. While a call waits, `line` is
+    its line, or 0 if that is not known.
+    """
+
+    __slots__ = ("line", "loading", "table")
+
+    def __init__(self, table: Value) -> None:
+        self.table = table
+        self.loading: str | None = None
+        self.line: int | None = None
+
+
+def _deny(*_: object) -> NoReturn:
+    raise AttributeError("not available")
+
+
+def _raise(_: Env, message: bytes) -> NoReturn:
+    raise Fault(message.decode(errors="replace"))
+
+
+_OWN: dict[str, Native] = {
+    "!raise": _raise,
+    "!get": lambda _, proxy, key: proxy.get(key),
+    "!set": lambda _, proxy, key: proxy.set(key),
+    "!length": lambda _, proxy, *__: proxy.length(),
+    "!keys": lambda _, proxy: proxy.keys(),
+    "!data": lambda _, proxy: proxy.data(),
+}
+
+
+class VM:
+    """Runs a prompt's Lua. `poll` is called often, and whatever it raises ends all Lua at once.
+
+    `natives` are the engine functions. A name with only letters and a dot becomes a global or a
+    member of an engine table.
+    """
+
+    def __init__(
+        self,
+        prompt: Prompt,
+        natives: Mapping[str, Native],
+        poll: Callable[[], None],
+        *,
+        max_memory: int,
+        seed: int,
+    ) -> None:
+        self._program = program_of(prompt)
+        self._natives = {name.encode(): native for name, native in {**_OWN, **natives}.items()}
+        self._poll = poll
+        self._functions: dict[Block, Value] = {}
+        self._env: Env | None = None
+        self._work: Waiting[object] | None = None
+        self._halt: BaseException | None = None
+        self._marked = False
+        self._max_memory = max_memory
+        # Bytes that Python holds on the prompt's behalf, which count against its memory.
+        self.charged = 0
+        self._lua = LuaRuntime(
+            encoding=None,
+            register_eval=False,
+            register_builtins=False,
+            unpack_returned_tuples=True,
+            attribute_filter=_deny,
+            max_memory=0,
+            string_hash_seed=seed & 0xFFFFFFFF,
+        )
+        public = " ".join(name for name in natives if name.replace(".", "_").isidentifier())
+        callbacks = self._dispatch, self._lua.set_max_memory, self._restore_cap, self._interrupted
+        services = self._lua.execute(
+            _BOOT, public.encode(), *callbacks, self._program.chunk_name, *runtime_bytecode()
+        )
+        self._services = {name.decode(): service for name, service in services.items()}
+
+    def close(self) -> None:
+        """Give the Lua heap back now, rather than when Python next looks for cycles."""
+        self._functions.clear()
+        self._env = self._work = self._halt = None
+        self._services.pop("close")()
+        self._services.clear()
+
+    # Running the prompt's code
+
+    def run_block(self, env: Env, block: Block) -> Waiting[Value]:
+        """Run a fence and give its first return value. An error leaves as `Thrown`."""
+        function = self._functions.get(block)
+        if function is None:
+            blocks, bytecode = self._program.group(block)
+            functions = self._services["load"](bytecode)
+            self._functions.update((member, functions[i]) for i, member in enumerate(blocks, 1))
+            function = self._functions[block]
+        return self._drive(env, "run_block", function)
+
+    def run_function(self, env: Env, function: Value, *arguments: object) -> Waiting[Value]:
+        """Call one of the prompt's functions, as `run_block` runs a fence."""
+        return self._drive(env, "run_function", function, *map(self.to_lua, arguments))
+
+    def run_service(self, env: Env, name: str, *arguments: Value) -> Value:
+        """Call a service that runs the prompt's code but never waits. An error leaves as `Thrown`."""
+        self._env = env
+        return self._result(*self._services["run_function"](env.table, self._services[name], *arguments))
+
+    def describe(self, env: Env, thrown: Thrown) -> str:
+        """Give the text of whatever was raised."""
+        try:
+            value = (
+                thrown.value
+                if type(thrown.value) is bytes
+                else self.run_service(env, "describe", thrown.value)
+            )
+        except Thrown:
+            return "error raised with a value whose __tostring fails"
+        text: str = value.decode(errors="replace")
+        return text
+
+    def _drive(self, env: Env, service: str, *arguments: Value) -> Waiting[Value]:
+        self._env, waiting_line, env.line = env, env.line, None
+        status, value, line, fault = self._services[service](env.table, *arguments)
+        while status == _WAIT:
+            work, self._work, env.line = self._work, None, line or 0
+            assert work is not None
+            try:
+                reply = self._reply((yield from work))
+            except (Fault, Thrown) as error:
+                reply = self._raising(error)
+            self._env, env.line = env, None
+            status, value, line, fault = self._services["resume"](env.table, value, *reply)
+        env.line = waiting_line
+        return self._result(status, value, line, fault)
+
+    def _result(self, status: int, value: Value, line: int | None, fault: object) -> Value:
+        if self._halt is not None:
+            raise self._halt
+        if status == _OK:
+            return value
+        raise Thrown(value, line, fault if isinstance(fault, Fault) else None)
+
+    # The runtime's own services
+
+    def service(self, name: str, *arguments: Value) -> Value:
+        """Call a service whose work is small, or no larger than its arguments."""
+        return self._services[name](*arguments)
+
+    def checked(self, name: str, subject: str, *arguments: Value) -> tuple[Value, Value]:
+        """Call a service that walks data, under the memory cap and interruptibly, and give its results.
+
+        What it finds wrong is raised, after the words `subject`.
+        """
+        status, problem, first, second = self._services["start"](
+            self._services[name], *map(self.to_lua, arguments)
+        )
+        if self._halt is not None:
+            raise self._halt
+        if status != _OK:
+            raise (
+                second
+                if isinstance(second, Fault)
+                else Fault(f"{subject}: {problem.decode(errors='replace')}")
+            )
+        if problem is not None:
+            raise Fault(subject + problem.decode(errors="replace"))
+        return first, second
+
+    def data(self, value: Value, subject: str, *, records: bool = True) -> Any:
+        """Convert a value to JSON data, or raise what is wrong with it after the words `subject`."""
+        return orjson.loads(self.checked("encode", subject, value, records)[0])
+
+    def fields(self, table: Value) -> list[tuple[Value, Value]]:
+        """List the raw keys and values that a table shows, in the order of `pairs`."""
+        flat, count = self._services["fields"](table)
+        return [(flat[i - 1], flat[i]) for i in range(2, 2 * count + 1, 2)]
+
+    def to_lua(self, value: object) -> Value:
+        """Convert JSON data, which may hold Lua values, faults and proxies, to new plain tables."""
+        if isinstance(value, str):
+            return value.encode(errors="replace")
+        if type(value) in _PLAIN:
+            return value
+        if isinstance(value, int):
+            return value if -(1 << 63) <= value < 1 << 63 else float(value)
+        if isinstance(value, (dict, list)):
+            outer, self._marked = self._marked, False
+            table = self._lua.table_from(self._prepared(value, MAX_DEPTH), recursive=True)
+            marked, self._marked = self._marked, outer
+            return self._services["unmark"](table) if marked else table
+        if isinstance(value, Proxy):
+            return self._services["proxy"](value, value.name.encode(), value.methods.encode())
+        if isinstance(value, Fault):
+            # Its frames would keep Lua values alive, as Lua keeps the fault.
+            value.__traceback__ = value.__context__ = None
+            fields = self.to_lua({"kind": value.kind, "message": value.message, **value.fields})
+            return self._services["error_value"](fields, value)
+        if lua_type(value) is None:
+            raise TypeError(f"a {type(value).__name__} cannot be given to Lua")
+        return value
+
+    def _prepared(self, value: object, room: int) -> object:
+        """Rebuild data for lupa, with the marks that `unmark` in data.lua reads."""
+        if not isinstance(value, (dict, list)):
+            return self.to_lua(value)
+        if room == 0:
+            raise Fault(f"the data is nested more than {MAX_DEPTH} deep")
+        table: dict[object, object] = {}
+        nulls = {}
+        for name, member in value.items() if isinstance(value, dict) else enumerate(value, 1):
+            key = name.encode(errors="replace") if type(name) is str else name
+            if member is None:
+                nulls[key] = True
+            else:
+                table[key] = self._prepared(member, room - 1)
+        if nulls:
+            table[0.5] = nulls
+        if isinstance(value, list) and (nulls or not value):
+            table[1.5] = True
+        self._marked = self._marked or 0.5 in table or 1.5 in table
+        return table
+
+    # Calls from Lua. No exception may leave these, or lupa would hand it to the prompt.
+
+    def _dispatch(self, name: bytes, can_wait: bool, *arguments: Value) -> tuple[Value, ...]:
+        try:
+            if self._halt is not None:
+                return (_HALT,)
+            try:
+                result = self._natives[name](self._env, *arguments)
+                if type(result) is not GeneratorType:
+                    return self._reply(result)
+                assert self._env is not None
+                if self._env.loading:
+                    raise Fault(f"{name.decode()} cannot be used while {self._env.loading} loads")
+                if not can_wait:
+                    raise Fault(
+                        f"{name.decode()} has to wait, which Lua cannot do in a sort comparator, a gsub "
+                        "callback, an xpcall handler or a metamethod that a standard function calls"
+                    )
+                self._work = result
+                return (_WAIT,)
+            except (Fault, Thrown) as error:
+                return self._raising(error)
+        except BaseException as error:
+            self._halt = error
+            return (_HALT,)
+
+    def _reply(self, result: object) -> tuple[Value, ...]:
+        return (_OK, *map(self.to_lua, result)) if type(result) is tuple else (_OK, self.to_lua(result))
+
+    def _raising(self, error: Fault | Thrown) -> tuple[Value, ...]:
+        return _RAISE, error.value if isinstance(error, Thrown) else self.to_lua(error), error.line
+
+    def _restore_cap(self) -> bool:
+        room = max(self._max_memory - self.charged, 1)
+        self._lua.set_max_memory(room)
+        over: bool = self._lua.get_memory_used() > room
+        return over
+
+    def _interrupted(self) -> bool:
+        try:
+            if self._halt is None:
+                self._poll()
+        except BaseException as error:
+            self._halt = error
+        return self._halt is not None
