@@ -143,6 +143,11 @@ def test_a_timeout_does_not_wait_for_a_sync_tool(ask):
     release.set()
 
 
+def test_a_clash_of_wire_names_is_logged(script, caplog):
+    promptlang.run(script(""), tools={"a/b.c": lambda: 1, "a/b_c": lambda: 2})
+    assert caplog.messages == ["the tool a/b_c cannot be offered to a model, as its wire name is taken"]
+
+
 def opaque(lock: threading.Thread): ...
 
 

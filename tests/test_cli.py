@@ -21,7 +21,7 @@ TYPES = "args: {" + ", ".join(
 ) + "}"  # fmt: skip
 BUSY = {
     "loop": "while true do pcall(function() while true do end end) end",
-    "pattern": "('a'):rep(2000):find('.-.-.-.-.-b')",
+    "pattern": "string.rep('a', 2000):find('.-.-.-.-.-b')",
 }
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
@@ -221,5 +221,5 @@ def test_ctrl_c_ends_any_lua_within_two_seconds(save, work):
         time.sleep(0.1)
         terminal.process.send_signal(signal.SIGINT)
         terminal.process.wait(2)
-        assert terminal.finish() == 130
+        assert terminal.finish() == 130, terminal.shown
     assert b"Interrupted." in terminal.shown and b"Traceback" not in terminal.shown

@@ -27,7 +27,9 @@ from promptlang.engine import (
     Store,
     StoreError,
 )
+from promptlang.engine.catalog import Catalog
 from promptlang.engine.events import Event, Listener
+from promptlang.engine.paths import RULES, path_rule
 from promptlang.errors import ParseError, PromptlangError, RunCancelled
 from promptlang.host.driver import Driver
 from promptlang.host.performer import Performer
@@ -62,6 +64,10 @@ class Execution:
             started_at=datetime.now(UTC),
             execution=os.urandom(8).hex(),
         )
+        if plugins:
+            catalog = Catalog(prompt, self.inputs.plugins)
+            for id in sorted(catalog.specs.keys() - catalog.tools.keys()):
+                logger.warning("the tool %s cannot be offered to a model, as its wire name is taken", id)
         self._store = _store(options.get("store"), settings.max_store_bytes)
         self._listener = _guarded(options.get("on_event"))
         self._performer = Performer(
@@ -198,7 +204,9 @@ def _store(given: Store | Mapping[str, str] | None, max_bytes: int) -> Store:
     store = MemoryStore(max_bytes=max_bytes)
     for path, text in (given or {}).items():
         try:
-            store.write(_text("a path in store", path), _text(f"store[{path!r}]", text))
+            if rule := path_rule(_text("a path in store", path)):
+                raise StoreError("invalid_path", RULES[rule])
+            store.write(path, _text(f"store[{path!r}]", text))
         except StoreError as error:
             raise PromptlangError("Vfs", f"cannot put {path!r} in the store: {error}") from None
     return store
