@@ -104,7 +104,8 @@ class Claims:
             for holder, claim in holders.items():
                 time, name = claim
                 while holder.joined is not None and holder.parent is not None:
-                    holder, time = holder.parent, holder.joined
+                    time = holder.joined
+                    holder = holder.parent
                 if not who.follows(holder, time):
                     raise Conflict(
                         f"store conflict on '{path}': {_CLAIMS[kind]} by {who.name} is concurrent with "

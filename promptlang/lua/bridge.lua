@@ -58,12 +58,15 @@ end
 
 local faults, fault_lines = vm.weak_keys(), vm.weak_keys()
 
-local function prompt_line(thread)
+-- The line of the innermost frame of the prompt's own code, from a level up.
+local function prompt_line(level, thread)
   thread = thread or running()
-  for level = 1, 1 << 30 do
-    local frame = getinfo(thread, level, 'Sl')
+  while true do
+    local frame = getinfo(thread, level, 'l')
     if not frame then return nil end
-    if frame.source == prompt_chunk then return frame.currentline end
+    local line = frame.currentline
+    if line > 0 and (not vm.has_preludes or getinfo(thread, level, 'S').source == prompt_chunk) then return line end
+    level = level + 1
   end
 end
 
@@ -101,8 +104,8 @@ local function unwrapped(v) return type(v) == 'userdata' and objects[v] or v end
 vm.unwrapped = unwrapped
 
 local function all_unwrapped(...)
-  local n = select('#', ...)
-  if n == 1 then return unwrapped(...) end
+  local n, a, b = select('#', ...), ...
+  if n <= 2 and not objects[a] and not objects[b] then return ... end
   local values = {...}
   for i = 1, n do values[i] = unwrapped(values[i]) end
   return unpack(values, 1, n)
@@ -124,10 +127,10 @@ local function serve(...)
   return capped(...)
 end
 
-local function porter(...)
+local function porter(name, can_wait, ...)
   busy = busy + 1
   set_cap(0)
-  return porter(yield(serve(dispatch(all_unwrapped(...)))))
+  return porter(yield(serve(dispatch(name, can_wait, all_unwrapped(...)))))
 end
 
 local function new_porter(...)
@@ -137,14 +140,14 @@ end
 
 local caller, raised, raised_line
 
-function services.line() return prompt_line(caller) end
+function services.line() return prompt_line(1, caller) end
 
 local function settle(status, ...)
   if status == OK then return ... end
-  if status == WAIT then return settle(yield(WAIT, nil, prompt_line())) end
+  if status == WAIT then return settle(yield(WAIT, nil, prompt_line(2))) end
   if status == HALT then hook() end
   raised, raised_line = ...
-  if faults[raised] then fault_lines[raised] = fault_lines[raised] or raised_line or prompt_line() end
+  if faults[raised] then fault_lines[raised] = fault_lines[raised] or raised_line or prompt_line(2) end
   error(raised, 0)
 end
 
@@ -211,7 +214,7 @@ end
 local failed_line
 
 local function locate(e)
-  failed_line = fault_lines[e] or rawequal(e, raised) and raised_line or prompt_line()
+  failed_line = fault_lines[e] or rawequal(e, raised) and raised_line or prompt_line(3)
   raised = nil
   return e
 end
@@ -223,15 +226,20 @@ local function ended(ok, ...)
   return RAISE, ..., line, faults[...]
 end
 
-local function body(f, ...)
+local function work(f, ...) return work(yield(ended(xpcall(f, locate, ...)))) end
+
+local function new_worker(...)
   watch()
-  return ended(xpcall(f, locate, ...))
+  return work(...)
 end
+
+-- The last thread to finish, which is cheaper to use again than a new one is to make.
+local idle
 
 local function returned(thread, ok, status, a, b, c)
   set_cap(0)
   if not ok then return RAISE, status, nil, nil end
-  if status == WAIT then a = thread end
+  if status == WAIT then a = thread else idle = thread end
   return status, a, b, c
 end
 
@@ -239,7 +247,8 @@ function vm.resume(thread, ...) return returned(thread, pcall(thread, capped(...
 
 -- Runs f on a new thread, interruptibly and under the cap.
 function vm.start(f, ...)
-  local thread = wrap(body)
+  local thread = idle or wrap(new_worker)
+  idle = nil
   if capped(OK) ~= OK then return returned(thread, false, NO_MEMORY) end
   return returned(thread, pcall(thread, f, ...))
 end

@@ -165,6 +165,7 @@ function for_preludes.untrusted() return shared.untrusted end
 -- Runs a plugin's prelude, and returns the table of the globals that it assigned.
 function services.prelude(source, plugin)
   local entry, made = vm.entry, {}
+  vm.has_preludes = true
   local env = setmetatable({}, {
     __metatable = 'the globals of a prelude',
     __index = function(env, name)

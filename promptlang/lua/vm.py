@@ -289,8 +289,8 @@ class VM:
         return _RAISE, error.value if isinstance(error, Thrown) else self.to_lua(error), error.line
 
     def _restore_cap(self) -> bool:
-        room = max(self._max_memory - self.charged, 1)
-        self._lua.set_max_memory(room)
+        room = self._max_memory - self.charged
+        self._lua.set_max_memory(room if room > 0 else 1)
         over: bool = self._lua.get_memory_used() > room
         return over
 
