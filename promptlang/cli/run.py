@@ -1,5 +1,6 @@
 """The flags of `promptlang run`."""
 
+import atexit
 import gc
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
@@ -50,11 +51,11 @@ def run(
 
     ARGS is the argument string: free text, or a JSON object if the prompt declares arguments.
     """
-    # What the imports make lives as long as the process, so the collector has nothing to find in it.
-    gc.disable()
+    # What imports make lives as long as the process. Searching it for garbage, as it grows and again
+    # at exit, would slow every short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from promptlang.cli.session import run_file
 
-    gc.freeze()
-    gc.enable()
     options = cast("Options", settings)
     ctx.exit(run_file(file, args, flags, input=input, output=output, progress=progress, options=options))
