@@ -234,7 +234,7 @@ def test_stub_entries_match_the_item_or_input_and_can_fail(reasons):
         log(tostring(select(2, pcall(call, '### Kid', 'bad'))):match('broken'))"""
     script = [{"when": '"id":7', "echo": True, "delay": 5}, {"when": "bad", "fail": "broken"}, "plain"]
     expect = {"log": ['plain {"id":7}', "broken"], "elapsed": 5}
-    assert reasons(source=prompt(lua, "### Kid\n"), stubs={"### Kid": script}, expect=expect) == ""
+    assert reasons(source=prompt(lua, "### Kid\n"), stubs={" ###  Kid": script}, expect=expect) == ""
 
 
 @pytest.mark.parametrize("setup", [{"section": "## Nope"}, {"stubs": {"## Nope": "x"}}])

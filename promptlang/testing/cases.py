@@ -17,7 +17,9 @@ from pydantic import (
     model_validator,
 )
 
+from promptlang.document import parse_reference
 from promptlang.engine import MemoryStore, StoreError
+from promptlang.engine.paths import RULES, path_rule
 
 OPERATOR_TOOL = "user-input/ask"
 
@@ -44,14 +46,24 @@ def _storable(files: dict[str, str]) -> dict[str, str]:
     store = MemoryStore()
     for path, text in files.items():
         try:
+            if rule := path_rule(path):
+                raise StoreError("invalid_path", RULES[rule])
             store.write(path, text)
         except StoreError as error:
             raise ValueError(f"cannot hold {path!r}: {error}") from None
     return files
 
 
+def _heading(text: str) -> str:
+    """Spell a reference as the engine spells the section's heading."""
+    if (reference := parse_reference(text)) is None:
+        raise ValueError('should be a heading in quotes, such as "## Name"')
+    return f"{'#' * reference[0]} {reference[1]}"
+
+
 Omittable: TypeAlias = Annotated[T | None, BeforeValidator(_not_null)]
 Texts: TypeAlias = Annotated[list[str], BeforeValidator(_listed)]
+Heading: TypeAlias = Annotated[str, AfterValidator(_heading)]
 Payload: TypeAlias = Annotated[JsonValue, AfterValidator(_text_or_data)]
 Count: TypeAlias = Annotated[int, Field(ge=0)]
 Seconds: TypeAlias = Annotated[float, Field(ge=0)]
@@ -114,6 +126,12 @@ class ModelEntry(Entry):
     finish_reason: str | None = None
 
 
+def _headings(value: object) -> object:
+    if value is None:
+        raise ValueError('is empty: put the heading in quotes, as "## Name", since # starts a comment')
+    return _listed(value)
+
+
 def _always(value: object) -> object:
     return [{"reply": value, "repeat": True}] if isinstance(value, str) else value
 
@@ -131,10 +149,10 @@ class Setup(Strict):
 
     args: Payload = ""
     store: Annotated[dict[str, str], AfterValidator(_storable)] = {}
-    section: Omittable[Annotated[Texts, Field(min_length=1)]] = None
+    section: Annotated[list[Heading] | None, Field(min_length=1), BeforeValidator(_headings)] = None
     item: JsonValue = None
     var: dict[str, JsonValue] = {}
-    stubs: dict[str, Annotated[list[Entry], BeforeValidator(_always)]] = {}
+    stubs: dict[Heading, Annotated[list[Entry], BeforeValidator(_always)]] = {}
     seed: Annotated[int, Field(ge=0, lt=1 << 256)] = 0
     started_at: Omittable[Annotated[datetime, Field(strict=False)]] = None
     model: list[ModelEntry] = []

@@ -138,14 +138,15 @@ def _same(expected: object, actual: object) -> bool:
 
 
 def _unscripted(unscripted: Unscripted, run: Transcript) -> str:
+    caller = _show(unscripted.request.origin.section)
     match request := unscripted.request:
         case ModelRequest():
-            what, shown = f"model request {len(run.requests)}", _conversation(request)
+            what, shown = f"model request {len(run.requests)} from {caller}", _conversation(request)
         case ToolRequest():
-            what, shown = f"call of {request.tool}", f"arguments: {_cut(subject(request))}"
+            what, shown = f"call of {request.tool} from {caller}", f"arguments: {_cut(subject(request))}"
         case StubRequest():
             what, shown = f"call of the stub {_show(request.heading)}", f"given: {_show(request.subject)}"
-    return f"unscripted {what}, from {_show(request.origin.section)}: {unscripted}\n{shown}"
+    return f"unscripted {what}: {unscripted}\n{shown}"
 
 
 def _conversation(request: ModelRequest) -> str:
