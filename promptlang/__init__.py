@@ -1,5 +1,6 @@
 """One Markdown file is a whole LLM program. This is the public API; each name is imported on first use."""
 
+import gc
 from importlib import import_module
 
 TYPE_CHECKING = False  # spares the import of `typing`
@@ -57,7 +58,14 @@ if not TYPE_CHECKING:
             return import_module(f"{__name__}.engine")
         for home, names in _HOMES.items():
             if name in names:
-                value = globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+                # Imports make many objects and no garbage, so collecting during them only costs time.
+                collecting = gc.isenabled()
+                gc.disable()
+                try:
+                    value = globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+                finally:
+                    if collecting:
+                        gc.enable()
                 return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from promptlang.engine import Store, Usage
+    from promptlang.engine import Store
+    from promptlang.host.usage import RunUsage
 
 ParseKind = Literal["Frontmatter", "Fence", "Structure", "List", "Lua"]
 
@@ -35,11 +37,21 @@ class PromptlangError(Exception):
         self.column = column
         self.detail = detail
         self.store: Store | None = None
-        self.usage: Usage | None = None
+        self.usage: RunUsage | None = None
+
+    @property
+    def place(self) -> str:
+        """As much of `file:line:column` as is known."""
+        parts = (self.file or (self.line and "prompt"), self.line, self.column)
+        return ":".join(str(part) for part in parts if part is not None)
+
+    @property
+    def cause(self) -> str:
+        """The message, less a position at its start that only repeats `place`."""
+        return self.message.removeprefix(f"{os.path.basename(self.file or 'prompt')}:{self.line}: ")
 
     def __str__(self) -> str:
-        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
-        text = f"{place}: {self.message}" if place else self.message
+        text = f"{self.place}: {self.cause}" if self.place else self.cause
         return f"{text} ({self.detail})" if self.detail else text
 
     def __reduce__(self) -> tuple[object, ...]:

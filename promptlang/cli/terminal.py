@@ -21,9 +21,8 @@ def describe(error: PromptlangError, source: str | None = None) -> str:
         excerpt = error.excerpt
     if source is not None and error.line is not None:
         excerpt = "".join(source.split("\n", error.line)[error.line - 1 : error.line])
-    place = ":".join(str(part) for part in (error.file, error.line, error.column) if part is not None)
     label = kind if kind == "Cancelled" else f"{kind} error"
-    lines = [f"{place or 'promptlang'}: {label}: {error.message}"]
+    lines = [f"{error.place or 'promptlang'}: {label}: {error.cause}"]
     if error.detail:
         lines.append(f"  {error.detail}")
     if excerpt and error.line is not None:

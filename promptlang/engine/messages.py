@@ -50,7 +50,7 @@ class MessageList(Proxy):
         self._charge = 0
 
     def __del__(self) -> None:
-        self._vm.charged -= self._charge
+        self._vm.charge(-self._charge)
 
     def get(self, key: Value) -> View | None:
         position = checks.as_integer(key)
@@ -78,8 +78,8 @@ class MessageList(Proxy):
         if start < len(old):
             self._outgoing = None
         change = weight(records) - weight(old[start:stop])
+        self._vm.charge(change)
         self._charge += change
-        self._vm.charged += change
         old[start:stop] = records
 
     def request(self) -> tuple[tuple[Message, ...], int]:

@@ -87,7 +87,7 @@ class Scheduler:
             except Fault as fault:
                 if fault.outcome == "Cancelled":
                     raise Decided(Cancelled()) from None
-                task.fault = fault.with_traceback(None)
+                task.fault, fault.__context__ = fault.with_traceback(None), None
                 self._end(task, "done")
             # An owner woken by a task's end goes on before a new task takes the slot.
             if not (ready and ready[0] is main and task.work is None):
@@ -115,6 +115,7 @@ class Scheduler:
             self._main.work.close()
         self._ready.clear()
         self._main.chains.clear()
+        self.emit = None
 
     # Effects
 

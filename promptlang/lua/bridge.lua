@@ -54,6 +54,21 @@ function vm.handle(handler, e)
   return (wrap(watched)(handler, e))
 end
 
+function services.collect()
+  collectgarbage()
+  collectgarbage() -- The first frees proxies, and the second the Python objects behind them.
+end
+
+-- Puts the cap back. What Python pushed meanwhile was let in over it, and is counted now.
+local function capped(...)
+  if restore_cap() then
+    set_cap(0)
+    services.collect()
+    if restore_cap() then return RAISE, NO_MEMORY end
+  end
+  return ...
+end
+
 -- Error values
 
 local faults, fault_lines = vm.weak_keys(), vm.weak_keys()
@@ -91,6 +106,7 @@ local spare = memory_error()
 -- What pcall and xpcall return: as in stock Lua, but running out of memory gives an error value.
 function vm.caught(ok, ...)
   if ok or ... ~= NO_MEMORY then return ok, ... end
+  pcall(vm.request, '!collect') -- A request, so that the last one's values are let go too.
   local e, made, fresh = spare, pcall(memory_error)
   if made then spare = fresh end
   return false, e
@@ -111,26 +127,12 @@ local function all_unwrapped(...)
   return unpack(values, 1, n)
 end
 
--- Values that Python pushed were let in over the cap, so they are counted now.
-local function capped(...)
-  if restore_cap() then
-    collectgarbage()
-    if restore_cap() then return RAISE, NO_MEMORY end
-  end
-  return ...
-end
-
-local porters, busy = {}, 0
-
-local function serve(...)
-  busy = busy - 1
-  return capped(...)
-end
+-- Porters are the threads on which Python is called. One that dies, for lack of memory, is not used again.
+local all_porters, free_porters = {}, {}
 
 local function porter(name, can_wait, ...)
-  busy = busy + 1
   set_cap(0)
-  return porter(yield(serve(dispatch(name, can_wait, all_unwrapped(...)))))
+  return porter(yield(capped(dispatch(name, can_wait, all_unwrapped(...)))))
 end
 
 local function new_porter(...)
@@ -142,9 +144,10 @@ local caller, raised, raised_line
 
 function services.line() return prompt_line(1, caller) end
 
-local function settle(status, ...)
+local function settle(thread, status, ...)
+  if thread then free_porters[#free_porters + 1] = thread end
   if status == OK then return ... end
-  if status == WAIT then return settle(yield(WAIT, nil, prompt_line(2))) end
+  if status == WAIT then return settle(nil, capped(yield(WAIT, nil, prompt_line(2)))) end
   if status == HALT then hook() end
   raised, raised_line = ...
   if faults[raised] then fault_lines[raised] = fault_lines[raised] or raised_line or prompt_line(2) end
@@ -153,13 +156,15 @@ end
 
 -- Calls the engine function `name`.
 local function request(name, ...)
-  local thread = porters[busy]
-  if not thread then
+  local thread = free_porters[#free_porters]
+  if thread then
+    free_porters[#free_porters] = nil
+  else
     thread = wrap(new_porter)
-    porters[busy] = thread
+    all_porters[#all_porters + 1] = thread
   end
   caller = running()
-  return settle(thread(name, isyieldable(), ...))
+  return settle(thread, thread(name, isyieldable(), ...))
 end
 vm.request = request
 
@@ -208,8 +213,8 @@ function services.proxy(object, class, method_names)
   return proxy
 end
 
--- From Python to Lua. The main thread runs others only through coroutine.wrap, whose frame is
--- empty, because lupa takes all that lies in the frame for the results of a nested call.
+-- From Python to Lua. The main thread never works under the cap. It runs others only through
+-- coroutine.wrap, whose frame is empty, as lupa takes all that lies there for a nested call's results.
 
 local failed_line
 
@@ -226,7 +231,10 @@ local function ended(ok, ...)
   return RAISE, ..., line, faults[...]
 end
 
-local function work(f, ...) return work(yield(ended(xpcall(f, locate, ...)))) end
+local function work(f, ...)
+  if capped(OK) ~= OK then error(NO_MEMORY, 0) end
+  return work(yield(ended(xpcall(f, locate, ...))))
+end
 
 local function new_worker(...)
   watch()
@@ -243,13 +251,12 @@ local function returned(thread, ok, status, a, b, c)
   return status, a, b, c
 end
 
-function vm.resume(thread, ...) return returned(thread, pcall(thread, capped(...))) end
+function vm.resume(thread, ...) return returned(thread, pcall(thread, ...)) end
 
 -- Runs f on a new thread, interruptibly and under the cap.
 function vm.start(f, ...)
   local thread = idle or wrap(new_worker)
   idle = nil
-  if capped(OK) ~= OK then return returned(thread, false, NO_MEMORY) end
   return returned(thread, pcall(thread, f, ...))
 end
 

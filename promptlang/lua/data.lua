@@ -3,7 +3,7 @@ local vm = ...
 
 local next, rawget, tostring, type = next, rawget, tostring, type
 local huge, mathtype, utf8_length = math.huge, math.type, utf8.len
-local concat, char, find, format, gsub = table.concat, string.char, string.find, string.format, string.gsub
+local concat, find, format, gsub = table.concat, string.find, string.format, string.gsub
 local services, request = vm.services, vm.request
 
 local MAX_DEPTH <const>, MAX_PARTS <const> = 128, 10000000
@@ -70,7 +70,9 @@ vm.shape = shape
 local function measure(value, room, seen, records)
   local kind = type(value)
   if kind == 'string' then
+    if #value > 999 and seen[value] then return 1, 0 end
     if not utf8_length(value) then return nil, 'is a string that is not valid UTF-8', '' end
+    if #value > 999 then seen[value] = true end
     return 1, 0
   elseif kind == 'number' then
     if value ~= value or value == huge or value == -huge then return nil, 'is a number that is not finite', '' end
@@ -106,7 +108,7 @@ end
 
 -- Says why a value is not data, in words that follow its name. With `records`, a message view is data.
 local function problem(value, records, depth)
-  local parts, what, path = measure(value, MAX_DEPTH - (depth or 0), type(value) == 'string' and NONE or {}, records)
+  local parts, what, path = measure(value, MAX_DEPTH - (depth or 0), {}, records)
   if not parts then return (path or '') .. ' ' .. what end
 end
 vm.problem = problem
@@ -136,13 +138,12 @@ local function clone(value)
 end
 vm.clone = clone
 
-local escapes = {['"'] = '\\"', ['\\'] = '\\\\'}
-for code = 0, 31 do escapes[char(code)] = format('\\u%04x', code) end
-
 local function write(value, out, n)
   local kind = mathtype(value) or type(value)
   if kind == 'string' then
-    out[n + 1], out[n + 2], out[n + 3] = '"', gsub(value, '[\0-\31"\\]', escapes), '"'
+    -- Python escapes much faster. It finds such text between two bytes that UTF-8 never holds.
+    local mark = (#value > 24 or find(value, '[\0-\31"\\]')) and '\255' or '"'
+    out[n + 1], out[n + 2], out[n + 3] = mark, value, mark
     return n + 3
   elseif kind == 'float' then
     local digits = gsub(format('%.17g', value), ',', '.') -- The locale picks the decimal mark.

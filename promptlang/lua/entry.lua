@@ -136,8 +136,6 @@ function services.global(name) return vm.without_waiting(vm.get, vm.entry.env, n
 function services.describe(value)
   local meta = debug.getmetatable(value)
   if type(value) == 'number' or meta and rawget(meta, '__tostring') then return vm.without_waiting(tostring, value) end
-  local text = type(value) == 'table' and not vm.problem(value) and select(2, services.encode(value))
-  return 'error raised with a ' .. type(value) .. ' value' .. (text and ': ' .. text or '')
 end
 
 function services.var_problem(entry)

@@ -9,7 +9,7 @@ from lupa.lua55 import LuaRuntime, lua_type
 
 from promptlang.document import Block, Prompt
 from promptlang.lua.program import program_of, runtime_bytecode
-from promptlang.lua.values import MAX_DEPTH, Fault, Proxy, Thrown, Value
+from promptlang.lua.values import MAX_DEPTH, Fault, Proxy, Thrown, Value, json_text, type_name
 
 T = TypeVar("T")
 
@@ -22,6 +22,9 @@ Native: TypeAlias = Callable[..., object]
 
 # These match the statuses in bridge.lua.
 _OK, _RAISE, _WAIT, _HALT = range(4)
+
+# Each function that the engine calls back takes Python frames, of which there are few.
+MAX_NESTING = 16
 
 _PLAIN = {type(None), bool, float, bytes}
 
@@ -44,12 +47,13 @@ class Env:
     its line, or 0 if that is not known.
     """
 
-    __slots__ = ("line", "loading", "table")
+    __slots__ = ("line", "loading", "nesting", "table")
 
     def __init__(self, table: Value) -> None:
         self.table = table
         self.loading: str | None = None
         self.line: int | None = None
+        self.nesting = 0
 
 
 def _deny(*_: object) -> NoReturn:
@@ -88,6 +92,7 @@ class VM:
     ) -> None:
         self._program = program_of(prompt)
         self._natives = {name.encode(): native for name, native in {**_OWN, **natives}.items()}
+        self._natives[b"!collect"] = lambda _: self.service("collect")
         self._poll = poll
         self._functions: dict[Block, Value] = {}
         self._env: Env | None = None
@@ -95,8 +100,7 @@ class VM:
         self._halt: BaseException | None = None
         self._marked = False
         self._max_memory = max_memory
-        # Bytes that Python holds on the prompt's behalf, which count against its memory.
-        self.charged = 0
+        self._charged = 0
         self._lua = LuaRuntime(
             encoding=None,
             register_eval=False,
@@ -119,6 +123,19 @@ class VM:
         self._env = self._work = self._halt = None
         self._services.pop("close")()
         self._services.clear()
+        del self._poll, self._natives
+
+    def charge(self, size: int) -> None:
+        """Count bytes that Python holds on the prompt's behalf against its memory, or give them back."""
+
+        def over() -> bool:
+            return bool(self._lua.get_memory_used() + self._charged + size > self._max_memory)
+
+        if size > 0 and over():
+            self.service("collect")
+            if over():
+                raise Thrown(b"not enough memory", None, None)
+        self._charged += size
 
     # Running the prompt's code
 
@@ -134,7 +151,13 @@ class VM:
 
     def run_function(self, env: Env, function: Value, *arguments: object) -> Waiting[Value]:
         """Call one of the prompt's functions, as `run_block` runs a fence."""
-        return self._drive(env, "run_function", function, *map(self.to_lua, arguments))
+        if env.nesting == MAX_NESTING:
+            raise Fault(f"handlers and compactors are nested more than {MAX_NESTING} deep")
+        env.nesting += 1
+        try:
+            return (yield from self._drive(env, "run_function", function, *map(self.to_lua, arguments)))
+        finally:
+            env.nesting -= 1
 
     def run_service(self, env: Env, name: str, *arguments: Value) -> Value:
         """Call a service that runs the prompt's code but never waits. An error leaves as `Thrown`."""
@@ -151,8 +174,12 @@ class VM:
             )
         except Thrown:
             return "error raised with a value whose __tostring fails"
-        text: str = value.decode(errors="replace")
-        return text
+        if value is not None:
+            return str(value, errors="replace")
+        try:
+            return f"error raised with the value {json_text(self.data(thrown.value, ''))}"
+        except Fault:
+            return f"error raised with a {type_name(thrown.value)} value"
 
     def _drive(self, env: Env, service: str, *arguments: Value) -> Waiting[Value]:
         self._env, waiting_line, env.line = env, env.line, None
@@ -204,7 +231,9 @@ class VM:
 
     def data(self, value: Value, subject: str, *, records: bool = True) -> Any:
         """Convert a value to JSON data, or raise what is wrong with it after the words `subject`."""
-        return orjson.loads(self.checked("encode", subject, value, records)[0])
+        pieces = self.checked("encode", subject, value, records)[0].split(b"\xff")
+        pieces[1::2] = [orjson.dumps(text.decode()) for text in pieces[1::2]]
+        return orjson.loads(b"".join(pieces))
 
     def fields(self, table: Value) -> list[tuple[Value, Value]]:
         """List the raw keys and values that a table shows, in the order of `pairs`."""
@@ -289,7 +318,7 @@ class VM:
         return _RAISE, error.value if isinstance(error, Thrown) else self.to_lua(error), error.line
 
     def _restore_cap(self) -> bool:
-        room = self._max_memory - self.charged
+        room = self._max_memory - self._charged
         self._lua.set_max_memory(room if room > 0 else 1)
         over: bool = self._lua.get_memory_used() > room
         return over

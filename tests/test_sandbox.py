@@ -1,0 +1,193 @@
+"""What Lua can reach and use up, and the finer points of its standard functions and guarded tables."""
+
+import pytest
+
+import promptlang
+
+
+def test_no_python_object_is_reachable(script):
+    main = """
+    local seen, kinds = {}, {}
+    local function visit(v)
+      if v == nil or v ~= v or seen[v] then return end
+      seen[v] = true
+      if type(v) == 'userdata' then
+        kinds[tostring(v):match('^[^:]*')] = true
+        for _, key in ipairs{'__class__', '__globals__', '__dict__', 'record', 'model', '_vm', 'spec'} do
+          local ok, field = pcall(function() return v[key] end)
+          assert(not ok or field == nil, key)
+        end
+      end
+      visit(getmetatable(v))
+      if type(v) == 'table' then for key, member in pairs(v) do visit(key); visit(member) end end
+      if type(v) == 'function' and v ~= jump then
+        for _, result in pairs{pcall(v)} do visit(result) end
+      end
+    end
+    local list = messages.new():user('x')
+    visit{_G, '', list, list[1], models.get('m'), tools.extras(), plugins.extras(), tasks.fanout('### Arm', {1})}
+    local names = {}
+    for name in pairs(kinds) do names[#names + 1] = name end
+    return table.concat(names, ',')
+    """
+    prompt = script(main, front="models: {m: {}}")
+    result = promptlang.run(prompt, model="openai:unused", tools={"lab/run": lambda: ""})
+    assert result.text == "message list,message record,model handle,plugin,tool"
+
+
+HOGS = [
+    "local t = {} while true do t[#t + 1] = {} end",
+    "local s = 'x' while true do s = s .. s end",
+    "local t = table.create(9999) for i = 1, 9999 do t[i] = store.read('big') end",
+    "local m, s = messages.new(), store.read('big') while true do m:user(s) end",
+    "local t, s = {}, store.read('big') for i = 1, 9999 do t[i] = s end json.encode(t)",
+]
+
+
+@pytest.mark.parametrize("hog", HOGS)
+def test_running_out_of_memory_is_catchable_and_the_run_goes_on(script, hog):
+    main = f"""local _, e = pcall(function() {hog} end)
+        return e.kind .. ' ' .. e.message:match('memory') .. ' ' .. #store.read('big') .. call('### Arm')"""
+    result = promptlang.run(script(main, "return '!'"), store={"big": "x" * 200_000}, max_lua_memory=2 << 20)
+    assert result.text == "lua memory 200000!"
+
+
+@pytest.mark.parametrize(
+    ("main", "cause"),
+    [
+        ("hoard = {} while true do hoard[#hoard + 1] = {} end", "memory"),
+        ("local function f() return 1 + f() end f()", "memory|stack overflow"),
+        ("local function f() assert(pcall(f)) end f()", "stack overflow"),
+        ("local function f() tostring(setmetatable({}, {__tostring = f})) end f()", "stack overflow"),
+        ("local t = {} for i = 1, 60 do t = {t, t} end var.t = t", "10,000,000 parts"),
+        ("local t = {} for i = 1, 128 do t = {t} end json.encode(t)", "128 deep"),
+        ("json.decode(('['):rep(129) .. (']'):rep(129))", "128 deep"),
+        ("var.t = {} local t = var.t for i = 1, 200 do t.t = {} t = t.t end", "128 deep"),
+        ("tools.offer_local('f', '', {}, function() return tools.call('f') end) tools.call('f')", "nested"),
+    ],
+)
+def test_an_uncaught_limit_fails_the_run_as_lua(script, main, cause):
+    with pytest.raises(promptlang.PromptlangError, match=cause) as caught:
+        promptlang.run(script(main), max_lua_memory=8 << 20)
+    assert caught.value.kind == "Lua"
+
+
+HELPERS = """
+local function why(f, ...) local ok, e = pcall(f, ...) return ok and 'ok' or tostring(e) end
+local function keys(t) local o = {} for k in next, t do o[#o + 1] = tostring(k) end return table.concat(o, ' ') end
+"""
+
+RULES = {
+    "128 levels are data": ("local t = {} for i = 1, 127 do t = {t} end return #json.encode(json.decode(json.encode(t)))", "256"),
+    "sort is stable": (
+        "local t = {} for i = 1, 20 do t[i] = i end table.sort(t, function(a, b) return a % 2 < b % 2 end)"
+        "return table.concat(t, ' ', 8, 13)",
+        "16 18 20 1 3 5",
+    ),
+    "sort names what it cannot compare": ("return why(table.sort, {1, 'a'})", "attempt to compare string with number"),
+    "a comparator cannot wait": (
+        "return why(table.sort, {1, 2}, function() return store.exists('x') end):match('has to wait')",
+        "has to wait",
+    ),
+    "a message handler cannot wait": (
+        "return (select(2, xpcall(error, function() return why(store.exists, 'x'):match('has to wait') end)))",
+        "has to wait",
+    ),
+    "a gsub callback can log and read sections": (
+        "return (('a'):gsub('a', function() log('x') return prompt.section('### Arm'):sub(1, 6) end))",
+        "```lua",
+    ),
+    "clearing keys in a next walk skips none": (
+        "local t, o = {1, 2, 3, [0] = 0, [false] = 0, a = 0}, {}"
+        "for k in next, t do o[#o + 1] = tostring(k) t[k] = nil next(t) end return table.concat(o, ' ')",
+        "1 2 3 false 0 a",
+    ),
+    "a new next walk sees new keys": ("local t = {a = 1, c = 1} keys(t) t.b = 1 return keys(t)", "a b c"),
+    "a removed global stays removed": ("string, log = nil, nil return type(string) .. type(log) .. ('a'):upper()", "nilnilA"),
+    "an error level in a _G handler points at the use": (
+        "setmetatable(_G, {__index = function(_, k) error('no ' .. k, 2) end})\n"
+        "return why(function() local v = oops end)",
+        "p.md:15: no oops",
+    ),
+    "_G keeps and protects its metatable": (
+        "local mt, before = {}, getmetatable(_G) setmetatable(_G, mt) local same = getmetatable(_G) == mt "
+        "setmetatable(_G, {__metatable = 1}) return tostring(before) .. tostring(same) .. why(setmetatable, _G, nil)",
+        "niltruecannot change a protected metatable",
+    ),
+    "weak tables are not weak": (
+        "local t = setmetatable({{}}, {__mode = 'v'}) for i = 1, 200000 do local _ = {} end return #t",
+        "1",
+    ),
+    "a copy of var is not changed through an older view": (
+        "var.a = {n = 1} local view = var.a local t = tasks.spawn('### Arm') view.n = 2 "
+        "return tasks.join({t})[1].result .. var.a.n",
+        '{"a":{"n":1}}2',
+    ),
+    "a view of a replaced table no longer changes var": (
+        "var.a = {n = 1} local view = var.a var.a = {n = 5} view.n = 2 return var.a.n",
+        "5",
+    ),
+    "tables in var can be sorted and removed": (
+        "var.r = {{n = 2}, {n = 3}, {n = 1}} table.sort(var.r, function(a, b) return a.n < b.n end) "
+        "return table.remove(var.r, 1).n .. json.encode(var.r)",
+        '1[{"n":2},{"n":3}]',
+    ),
+    "holes in var are found when it is read back, unless they were filled": (
+        "var.r = {} var.r[2] = 1 local e = why(call, '### Arm') var.r[1] = 0 return e .. call('### Arm')",
+        'var cannot be read back: var.r is an array with holes{"r":[0,1]}',
+    ),
+    "null and [] survive var and edits": (
+        """var.d = json.decode('{"a":null,"b":[],"c":[null,1],"d":null}') var.d.d = 1 return call('### Arm')""",
+        '{"d":{"a":null,"b":[],"c":[null,1],"d":1}}',
+    ),
+    "floats and large integers keep their values": (
+        "return json.encode{0.1, -0.0, 1e15, math.mininteger, json.decode('9223372036854775808') > 0, '\\0\"'}",
+        '[0.1,-0.0,1000000000000000.0,-9223372036854775808,true,"\\u0000\\""]',
+    ),
+    "a fanout result and a record are data, but sys and a list are not": (
+        "local m = messages.new():user('u') return json.encode{tasks.fanout('### Arm', {7})[1], m[1]} "
+        ".. why(json.encode, sys):match('sys') .. why(json.encode, m):match('userdata')",
+        '[{"exhausted":false,"item":7,"ok":true,"text":"{}"},{"content":"u","role":"user"}]sysuserdata',
+    ),
+    "each entry keeps its own random sequence across waits": (
+        "local a, b = math.random(0), math.random(0) math.randomseed() math.random(0) call('### Arm') "
+        "return math.random(0) == b",
+        "true",
+    ),
+    "each entry keeps its own string methods across waits": (
+        "function string.mine() return 'mine' end call('### Arm') return ('x'):mine()",
+        "mine",
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("main", "expected"), RULES.values(), ids=RULES)
+def test_rule(script, main, expected):
+    arm = "assert(not ('').mine) math.random() string.other = 1 return json.encode(var)"
+    assert promptlang.run(script(HELPERS + main, arm)).text == expected
+
+
+def test_lines_are_right_in_a_prompt_with_many_fences():
+    blocks = "".join(f"## S{i}\n```lua\nlocal x = {i}\n```\n" for i in range(700))
+    text = f"---\n{{name: t, description: d, promptlang: 0}}\n---\n# T\n{blocks}## End\n```lua\nerror('x')\n```\n"
+    with pytest.raises(promptlang.PromptlangError, match="2807: x") as caught:
+        promptlang.run(promptlang.parse(text))
+    assert caught.value.line == 2807
+
+
+@pytest.mark.parametrize("cap", range(1 << 20, (1 << 20) + 80, 8))
+def test_memory_may_run_out_anywhere_in_the_runtime(script, cap):
+    main = """hoard = {}
+    for i = 1, 20 do
+      pcall(function() for j = 1, 1e9 do hoard = {hoard} end end)
+      for j = 1, i % 9 do hoard = hoard[1] or hoard end
+      pcall(store.write, 'f', 'x') pcall(log, 'x') pcall(call, '### Arm') pcall(json.encode, var)
+      xpcall(messages.new, tostring)
+    end
+    hoard = nil
+    return 'survived'"""
+    try:
+        outcome = promptlang.run(script(main), max_lua_memory=cap).text
+    except promptlang.PromptlangError as error:
+        outcome = f"{error.kind}: {error.message}"
+    assert outcome == "survived" or outcome.startswith("Lua: not enough memory")
