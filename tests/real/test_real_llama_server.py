@@ -25,6 +25,7 @@ PROMPT = """\
 name: weather
 description: Answers with the help of a tool.
 promptlang: 0
+tool_max_rounds: 3
 models: {agent: {}}
 ---
 # Weather
