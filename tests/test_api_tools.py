@@ -129,6 +129,32 @@ def test_methods_partials_and_callable_objects(ask):
     assert ask(tool(partial(lambda a, b: a + b, 1), trusted=True), {"b": 2}).results == ["3"]
 
 
+def test_what_a_partial_binds_is_hidden_from_the_model_and_fixed(ask):
+    def find(query: str, key: str, lock: threading.Event):
+        return key
+
+    model = ask(
+        tool(partial(find, key="sk-secret", lock=threading.Event()), trusted=True),
+        {"query": "q"},
+        {"query": "q", "key": "mine"},
+    )
+    assert list(model.offered.parameters["properties"]) == ["query"]
+    assert model.results[0] == "sk-secret" and "bad arguments" in model.results[1]
+    open_ended = tool(partial(lambda **fields: fields["user"], user="ann"), trusted=True)
+    assert ask(open_ended, {"user": "bob"}).results == ["ann"]
+
+
+def test_a_decorated_tool_still_looks_like_its_function(ask):
+    @tool(trusted=True)
+    def price(shop: str, item: str):
+        """Price."""
+        return f"{shop} {item}"
+
+    assert (price.__name__, price.__doc__) == ("price", "Price.")
+    model = ask(partial(price, shop="corner"), {"item": "tea"})
+    assert (model.results, model.offered.description) == (["corner tea"], "Price.")
+
+
 def test_sync_tools_fill_every_slot(ask):
     together = threading.Barrier(40, timeout=10)
     model = ask(tool(lambda: together.wait(), trusted=True), *[{}] * 40, max_tool_calls=40)

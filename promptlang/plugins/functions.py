@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import WRAPPER_ASSIGNMENTS, partial
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
@@ -26,7 +26,7 @@ R = TypeVar("R")
 TOOL_ID = re.compile(r"[a-z0-9_.-]+(/[a-z0-9_.-]+)+")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Tool(Generic[P, R]):
     """A function with its options as a tool. It can still be called as the function."""
 
@@ -34,6 +34,11 @@ class Tool(Generic[P, R]):
     trusted: bool = False
     description: str | None = None
     survives_stop: bool = False
+
+    def __post_init__(self) -> None:
+        # Other decorators, and `help`, should see the function's own name, docstring and signature.
+        names = (name for name in WRAPPER_ASSIGNMENTS if hasattr(self.function, name))
+        vars(self).update({name: getattr(self.function, name) for name in names}, __wrapped__=self.function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -83,7 +88,7 @@ class FunctionPlugin:
         self._specs: list[ToolSpec] = []
         self._tools: dict[str, tuple[Tool[..., Any], Parameters, bool]] = {}
         for id, function in functions.items():
-            declared = function if isinstance(function, Tool) else Tool(function)
+            declared = _declared(function)
             try:
                 parameters = parameters_of(declared.function)
             except (TypeError, ValueError, NameError, PydanticUserError) as error:
@@ -132,6 +137,13 @@ def function_plugins(tools: Mapping[str, Callable[..., Any]]) -> dict[str, Plugi
             "Configuration", "the plugin name subagents is reserved; give the tool another id"
         )
     return {name: FunctionPlugin(functions) for name, functions in grouped.items()}
+
+
+def _declared(function: Callable[..., Any]) -> Tool[..., Any]:
+    """The function with its options, which a `partial` of a tool keeps."""
+    if isinstance(function, partial) and isinstance(inner := function.func, Tool):
+        return replace(inner, function=partial(inner.function, *function.args, **function.keywords))
+    return function if isinstance(function, Tool) else Tool(function)
 
 
 def _described(function: Callable[..., Any]) -> str:

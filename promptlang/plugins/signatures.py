@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from inspect import Parameter
 from typing import Any, cast, get_args, get_origin
 from weakref import WeakKeyDictionary
@@ -15,12 +16,17 @@ from promptlang.host.protocols import ToolContext, ToolError
 
 @dataclass(frozen=True, slots=True)
 class Parameters:
-    """What a function takes. Those in `contexts` get the call's context, and are not in the schema."""
+    """What a function takes.
+
+    Those in `contexts` get the call's context, and those in `fixed` have their value from a `partial`.
+    Neither is in the schema, and no call can set them.
+    """
 
     schema: dict[str, Any]
     adapter: TypeAdapter[Any]
     contexts: tuple[str, ...]
     positional: tuple[str, ...]
+    fixed: frozenset[str]
 
     def bind(self, arguments: dict[str, Any], context: ToolContext[Any]) -> tuple[list[Any], dict[str, Any]]:
         """Check a call's arguments. The failure says what to put right."""
@@ -29,6 +35,8 @@ class Parameters:
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
             raise ToolError(f"bad arguments for {context.tool}: {'; '.join(faults)}") from None
+        for name in self.fixed:
+            named.pop(name, None)  # `**kwargs` lets any name through
         for name in self.contexts:
             named[name] = context
         return [named.pop(name) for name in self.positional], named
@@ -54,7 +62,9 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
 
 
 def _read(function: Callable[..., Any]) -> Parameters:
-    every = inspect.signature(function, eval_str=True).parameters.values()
+    fixed = _fixed(function)
+    signature = inspect.signature(function, eval_str=True)
+    every = [each for each in signature.parameters.values() if each.name not in fixed]
     contexts = tuple(each.name for each in every if _is_context(each.annotation))
     shown = [
         each if each.kind is Parameter.VAR_KEYWORD else each.replace(kind=Parameter.KEYWORD_ONLY)
@@ -73,7 +83,13 @@ def _read(function: Callable[..., Any]) -> Parameters:
     }
     adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, collect))
     positional = tuple(each.name for each in every if each.kind is Parameter.POSITIONAL_ONLY)
-    return Parameters(adapter.json_schema(schema_generator=_Untitled), adapter, contexts, positional)
+    return Parameters(adapter.json_schema(schema_generator=_Untitled), adapter, contexts, positional, fixed)
+
+
+def _fixed(function: Callable[..., Any]) -> frozenset[str]:
+    """The keywords that a `partial` binds. Python calls them defaults, but they may be keys or user ids."""
+    function = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
+    return _fixed(function.func).union(function.keywords) if isinstance(function, partial) else frozenset()
 
 
 def _is_context(annotation: object) -> bool:
