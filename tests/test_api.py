@@ -166,3 +166,20 @@ def test_many_runs_share_a_prompt_across_tasks_and_threads(script):
     with ThreadPoolExecutor(3) as pool:
         texts = list(pool.map(lambda name: asyncio.run(batch(name)), "abc"))
     assert texts == [[f"{name.upper()}{n}{name}{n}" for n in range(20)] for name in "abc"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"term": "x"}, "args={'term': ...}"),
+        ({"tool": {}}, "did you mean tools?"),
+        ({"modle": None}, "did you mean model?"),
+        ({"config": True}, "a path or False"),
+    ],
+)
+def test_a_mistaken_keyword_is_explained(script, options, words):
+    assert words in failure(script("", front="args: {term: {type: string}}"), **options).message
+
+
+def test_a_prompt_of_the_wrong_type_is_refused():
+    assert "a Prompt or a path, not bytes" in failure(b"p.md").message

@@ -223,3 +223,27 @@ def test_ctrl_c_ends_any_lua_within_two_seconds(save, work):
         terminal.process.wait(2)
         assert terminal.finish() == 130, terminal.shown
     assert b"Interrupted." in terminal.shown and b"Traceback" not in terminal.shown
+
+
+def test_the_result_does_not_pass_for_a_missing_output_file(save):
+    save("return 'ok'", front=FILES)
+    status, out, err = cli("--input", "-", "--output", "-")
+    assert (status, out) == (0, "") and "did not write" in err
+
+
+def test_unmet_requirements_show_the_flags_of_the_prompt(save):
+    save("", front=FILES + "\nargs: {term: {type: string}, n: {type: integer, default: 0}}")
+    status, _, err = cli("free text")
+    assert status == 1
+    assert err.endswith("Usage: promptlang run p.md --arg term=STRING [--arg n=INTEGER] --input FILE\n")
+
+
+def test_a_prompt_of_prose_alone_says_that_nothing_is_sent(folder):
+    (folder / "p.md").write_text("---\n{name: p, description: d, promptlang: 0}\n---\n# P\nTell a joke.\n")
+    status, _, err = cli()
+    assert status == 0 and "models.infer(prose)" in err
+
+
+def test_a_file_in_place_of_a_command_points_to_run():
+    done = subprocess.run([*COMMAND[:3], "p.md"], capture_output=True, text=True, timeout=30)
+    assert done.returncode == 2 and "promptlang run FILE" in done.stderr

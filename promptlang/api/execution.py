@@ -5,7 +5,7 @@ import inspect
 import json
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from promptlang.api.binding import bind_models
 from promptlang.api.options import Args, Options, RunOptions, Source
 from promptlang.api.result import Result
-from promptlang.api.settings import read_file, resolve
+from promptlang.api.settings import read_file, resolve, spelling_hint
 from promptlang.document import Prompt, load
 from promptlang.engine import (
     Cancelled,
@@ -46,6 +46,7 @@ class Execution:
         env = os.environ
         self._prompt = prompt = _loaded(source)
         given = {name: value for name, value in options.items() if name not in RunOptions.__annotations__}
+        _check_names(options, prompt)
         self.settings = settings = resolve(given, env=env, file=read_file(options.get("config"), env))
         for role in options.get("models") or ():
             if role not in prompt.frontmatter.models:
@@ -146,11 +147,26 @@ class Execution:
 def _loaded(source: Source) -> Prompt:
     if isinstance(source, Prompt):
         return source
+    if not isinstance(source, str | os.PathLike):
+        raise _refusal("the prompt", "a Prompt or a path", source)
     if isinstance(source, str) and "\n" in source:
         raise PromptlangError(
             "Configuration", "a string is taken as a path; give a prompt's text to parse() first"
         )
     return load(source)
+
+
+def _check_names(names: Iterable[str], prompt: Prompt) -> None:
+    """Refuse an unknown keyword, even one whose value is None."""
+    known = Options.__annotations__
+    for name in names:
+        if name in known:
+            continue
+        if name in prompt.frontmatter.declared_args:
+            hint = f" (pass the prompt's arguments as a mapping: args={{{name!r}: ...}})"
+        else:
+            hint = spelling_hint(name, known)
+        raise PromptlangError("Configuration", f"there is no setting {name}{hint}")
 
 
 def _refusal(name: str, wanted: str, value: object) -> PromptlangError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -99,6 +99,10 @@ def read_file(
         named = env.get("PROMPTLANG_CONFIG")
     if named is False or (named is None and not os.path.isfile(FILE_NAME)):
         return None
+    if not isinstance(named, str | os.PathLike | None):
+        raise PromptlangError(
+            "Configuration", f"config should be a path or False, not {type(named).__name__}"
+        )
     import tomllib
 
     path = FILE_NAME if named is None else os.fspath(named)
@@ -145,16 +149,20 @@ def _checked(values: Mapping[str, object], path: str | None) -> Settings:
         raise PromptlangError("Configuration", "; ".join(_faults(error)), file=path) from None
 
 
-def _faults(error: ValidationError) -> Iterator[str]:
+def spelling_hint(name: str, known: Iterable[str]) -> str:
+    """Words to put after an unknown name, or "" if no known one is like it."""
     from difflib import get_close_matches
 
+    return "".join(f" (did you mean {hint}?)" for hint in get_close_matches(name, known, 1))
+
+
+def _faults(error: ValidationError) -> Iterator[str]:
     for fault in error.errors():
         place = [str(part) for part in fault["loc"]]
         name, value = ".".join(place), fault["input"]
         if fault["type"] == "extra_forbidden":
             known = (Settings if len(place) == 1 else ModelSettings).model_fields
-            hints = "".join(f" (did you mean {hint}?)" for hint in get_close_matches(place[-1], known, 1))
-            yield f"there is no setting {name}{hints}"
+            yield f"there is no setting {name}{spelling_hint(place[-1], known)}"
         elif fault["type"] == "missing":
             yield f"the setting {name} is missing"
         else:

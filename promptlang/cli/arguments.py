@@ -55,6 +55,17 @@ def arguments(
     return fields if args is None else _object(args) | fields
 
 
+def synopsis(frontmatter: Frontmatter) -> str:
+    """The flags that give a prompt what it declares, or "" if it declares nothing."""
+    flags = []
+    for name, declared in (frontmatter.args or {}).items():
+        flag = f"--arg {name}={declared.type.upper()}"
+        flags.append(f"[{flag}]" if declared.optional or declared.default is not None else flag)
+    if frontmatter.input is not None:
+        flags.append("--input FILE")
+    return " ".join(flags)
+
+
 def _converted(name: str, text: str, kind: str) -> Any:
     if kind == "string":
         return text

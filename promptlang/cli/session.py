@@ -7,13 +7,18 @@ from promptlang.api.execution import Execution
 from promptlang.api.options import Options
 from promptlang.api.result import Result
 from promptlang.cli import INTERRUPTED
-from promptlang.cli.arguments import arguments
+from promptlang.cli.arguments import arguments, synopsis
 from promptlang.cli.display import Display, open_display
 from promptlang.cli.files import check_output, print_result, read_input, write_output
 from promptlang.cli.terminal import describe
 from promptlang.cli.watchdog import Stuck, abandon, watched
 from promptlang.document import Prompt, load
 from promptlang.errors import PromptlangError
+
+_NO_LUA = (
+    "This prompt has no ```lua block, so nothing is sent to a model."
+    " To send the prose, put a block below it with: return models.infer(prose)"
+)
 
 
 def run_file(
@@ -36,12 +41,16 @@ def run_file(
         execution = Execution(prompt, given, options | {"input": text, "on_event": display.on_event})
         if output is None and (declared := prompt.frontmatter.output) is not None:
             display.say(f"This prompt writes {declared.path}, which is kept only with --output FILE.")
+        if prompt.library is None and not any(section.blocks for section in prompt.walk()):
+            display.say(_NO_LUA)
         try:
             with display.showing(execution.inputs):
                 result = watched(execution)
             return _deliver(prompt, result, output, display)
         except PromptlangError as error:
             display.say(describe(error, prompt.source))
+            if error.kind == "RequirementsUnmet" and (usage := synopsis(prompt.frontmatter)):
+                display.say(f"Usage: promptlang run {file} {usage}")
             return 1
         except Stuck as stuck:
             display.say("Interrupted." if stuck.interrupted else describe(execution.cancelled()))
@@ -59,7 +68,10 @@ def _deliver(prompt: Prompt, result: Result, output: str | None, display: Displa
         return 0
     status = 0
     if content is None:
-        display.say(f"The prompt did not write its output file, {result.missing_output}.")
+        unsaved = "" if output in (None, "-") else f" Nothing was saved to {output}."
+        display.say(f"The prompt did not write its output file, {result.missing_output}.{unsaved}")
+        if output == "-":
+            return 0  # the result must not pass for the file
     elif output is not None:
         try:
             write_output(output, content)
