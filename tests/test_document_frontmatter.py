@@ -167,3 +167,15 @@ def test_yaml_aliases_cannot_grow_without_bound():
     text = "- &a0 x\n" + "".join(f"- &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(12))
     with pytest.raises(yaml12.YamlError, match="aliases expand"):
         yaml12.read(text, aliases=True)
+
+
+@pytest.mark.parametrize(
+    ("entries", "words"),
+    [
+        ("args:\n\tn: {type: string}", "not tabs"),
+        ("promptlang:\xa00\nargs: {}", "line 4 has a no-break space"),
+    ],
+)
+def test_invisible_causes_of_bad_yaml_are_named(entries, words):
+    with pytest.raises(ParseError, match=words):
+        parse(prompt_with(entries))

@@ -97,7 +97,9 @@ def read(text: str, *, first_line: int = 1, aliases: bool = False) -> Located:
         document = builder.document()
     except yaml.MarkedYAMLError as error:
         problem = " ".join(filter(None, (error.problem, error.context)))
-        invalid = YamlError(f"invalid YAML: {problem}", *builder.place(error.problem_mark))
+        line, column = builder.place(error.problem_mark)
+        hint = _invisible_cause(text.split("\n")[: line - first_line + 1], first_line)
+        invalid = YamlError(f"invalid YAML: {problem}{hint}", line, column)
         raise builder.repeat or invalid from None
     except YamlError as error:
         raise builder.repeat or error from None
@@ -105,6 +107,14 @@ def read(text: str, *, first_line: int = 1, aliases: bool = False) -> Located:
         builder.repeat.rest = document
         raise builder.repeat
     return document
+
+
+def _invisible_cause(lines: list[str], first_line: int) -> str:
+    """Name white space that may explain a syntax error on the last of these lines."""
+    for number, line in list(enumerate(lines, first_line))[-2:]:
+        if ":\xa0" in line:
+            return f" (line {number} has a no-break space after a colon: type a plain space)"
+    return " (indent with spaces, not tabs)" if lines and lines[-1].lstrip(" ").startswith("\t") else ""
 
 
 def _masks(text: str) -> dict[int, int]:
