@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import gc
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -11,6 +13,7 @@ import pytest
 import promptlang
 from promptlang import MemoryStore, ParseError, PromptlangError
 from promptlang.engine import ModelInfo, ModelReply, events
+from promptlang.providers import connect
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -183,3 +186,11 @@ def test_a_mistaken_keyword_is_explained(script, options, words):
 
 def test_a_prompt_of_the_wrong_type_is_refused():
     assert "a Prompt or a path, not bytes" in failure(b"p.md").message
+
+
+def test_a_shared_model_keeps_no_connection_of_a_finished_run(script, echo_server, caplog):
+    model, prompt = connect("openai:m", env=os.environ), script("return models.infer('a')")
+    assert [promptlang.run(prompt, model=model).text for _ in range(3)] == ["echo: a"] * 3
+    del model
+    gc.collect()
+    assert "Unclosed" not in caplog.text

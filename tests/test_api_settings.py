@@ -126,6 +126,11 @@ def test_a_found_file_picks_no_address_or_key(script, folder, echo_server, monke
     assert promptlang.run(prompt).usage.requests == 2
 
 
+def test_a_found_file_picks_no_model_file(script, folder):
+    (folder / "promptlang.toml").write_text('model = "local:someone/model"')
+    assert "sets model," in refusal(script("return 1"))
+
+
 def test_roles_bind_one_by_one(script, folder, echo_server):
     (folder / "promptlang.toml").write_text(
         '[models]\na = "openai:filed"\nb = {name = "openai:big", context = 99}'

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FILE_NAME = "promptlang.toml"
 MOST_ROUNDS = 1000
 # These say where requests go or which key goes with them, so a file that was only found may not set them.
+# Nor may it pick a `local:` model, which is a file for native code to load.
 NEED_TRUST = frozenset({"base_url", "api_key", "api_key_env"})
 
 _DEFAULTS = Limits()
@@ -124,7 +125,7 @@ def resolve(
         if not file.trusted and (names := ", ".join(_needing_trust(file.values))):
             raise PromptlangError(
                 "Configuration",
-                f"this file sets {names}, which decides where your requests and keys go. If you trust it, "
+                f"this file sets {names}, which decides what runs or where keys go. If you trust it, "
                 f"name it: --config {file.path}, config={file.path!r} or the variable PROMPTLANG_CONFIG",
                 file=file.path,
             )
@@ -177,7 +178,7 @@ def _needing_trust(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]
     for name, value in values.items():
         if isinstance(value, Mapping):
             yield from _needing_trust(value, f"{prefix}{name}.")
-        elif name in NEED_TRUST:
+        elif name in NEED_TRUST or (isinstance(value, str) and value.startswith("local:")):
             yield prefix + name
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -27,7 +28,7 @@ class OpenAIModel:
         self._endpoint = Endpoint(url, {"Authorization": f"Bearer {key}"} if key else {}, key, limits)
         self._dialect = OPENAI if host.endswith((_OPENAI_HOST, ".openai.azure.com")) else COMPATIBLE
         self._lacks_key = host == _OPENAI_HOST and not key
-        self._transports: dict[asyncio.AbstractEventLoop, Transport] = {}
+        self._open: dict[asyncio.AbstractEventLoop, tuple[Transport, AsyncGenerator[None, None]]] = {}
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply | ModelFailure:
         if self._lacks_key:
@@ -37,19 +38,28 @@ class OpenAIModel:
             )
         reader = ReplyReader(on_text)
         try:
-            await self._transport().post(encode_request(request, self.info, self._dialect), reader.feed)
+            transport = await self._transport()
+            await transport.post(encode_request(request, self.info, self._dialect), reader.feed)
             return reader.reply(request.messages)
         except RequestFailed as failure:
             return failure.report(self._endpoint.key)
 
     async def aclose(self) -> None:
-        if transport := self._transports.pop(asyncio.get_running_loop(), None):
-            await transport.aclose()
+        if opened := self._open.get(asyncio.get_running_loop()):
+            await opened[1].aclose()
 
-    def _transport(self) -> Transport:
+    async def _transport(self) -> Transport:
         loop = asyncio.get_running_loop()
-        if loop not in self._transports:
+        if loop not in self._open:
             from promptlang.providers.transport import Transport
 
-            self._transports[loop] = Transport(self._endpoint)
-        return self._transports[loop]
+            self._open[loop] = opened = Transport(self._endpoint), self._lifetime(loop)
+            await anext(opened[1])
+        return self._open[loop][0]
+
+    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
+        """Close a loop's connections when this is closed, which a loop does as it shuts down."""
+        try:
+            yield
+        finally:
+            await self._open.pop(loop)[0].aclose()
