@@ -5,7 +5,8 @@ from typing import NoReturn
 
 from promptlang.engine import checks, subagents, toolcalls
 from promptlang.engine.effects import Message, ModelFailure
-from promptlang.engine.messages import MessageList, weight
+from promptlang.engine.messages import MessageList
+from promptlang.engine.records import size
 from promptlang.engine.roles import Handle, required_model
 from promptlang.engine.rounds import Rounds, empty, failed, fits
 from promptlang.engine.state import Entry
@@ -70,12 +71,17 @@ def _compact(
 ) -> Waiting[None]:
     if compactor is None:
         raise _exhausted(reason, detail)
-    before = weight(messages.records)
+    before = _request_size(messages)
     yield from entry.world.vm.run_function(entry, compactor, reason)
-    if weight(messages.records) >= before:
+    if _request_size(messages) >= before:
         raise Fault(
             "the compactor returned without making the request smaller; to give up, call compactors.fail"
         )
+
+
+def _request_size(messages: MessageList) -> int:
+    """Measure the request in bytes, at the precheck's 4 tokens a message. Providers count images too."""
+    return sum(size(message, images=True) + 16 for message in messages.request()[0])
 
 
 def _exhausted(reason: str, detail: str | None = None) -> Fault:

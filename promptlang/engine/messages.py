@@ -77,7 +77,7 @@ class MessageList(Proxy):
                 raise Fault(f"messages[{max(start, 1) + offset}]: system records must come before all others")
         if start < len(old):
             self._outgoing = None
-        change = weight(records) - weight(old[start:stop])
+        change = _weight(records) - _weight(old[start:stop])
         self._vm.charge(change)
         self._charge += change
         old[start:stop] = records
@@ -90,7 +90,7 @@ class MessageList(Proxy):
         return messages, outgoing.bytes
 
 
-def weight(records: Sequence[Message]) -> int:
+def _weight(records: Sequence[Message]) -> int:
     return sum([size(record, images=True) + _RECORD_BYTES for record in records])
 
 

@@ -84,12 +84,12 @@ def _joined(run: list[Message]) -> Message:
     separator = "" if last.role == "assistant" else "\n\n"
     texts: list[str] = []
     parts: list[dict[str, Any]] = []
-    for record in run:
+    for earlier, record in enumerate(run):
         content = record.content
         if isinstance(content, str) and not parts:
             texts += [content] if content else []
-        elif content:
-            parts += [{"type": "text", "text": separator.join(texts)}] if texts and not parts else []
+        else:
+            parts += [{"type": "text", "text": separator.join(texts)}] if earlier and not parts else []
             parts += [{"type": "text", "text": separator}] if separator and parts else []
             parts += [{"type": "text", "text": content}] if isinstance(content, str) else content
     return Message(

@@ -143,7 +143,7 @@ class Run:
             return None
         if self._main.fault:
             raise self._main.fault
-        return Completed(self._main.text, self._world.vm.data(self._chain.var, "var"), self._output())
+        return Completed(self._main.text, self._world.vm.var_data(self._chain.var), self._output())
 
     def _start(self) -> None:
         world, inputs, frontmatter = self._world, self._world.inputs, self._world.prompt.frontmatter
@@ -219,10 +219,9 @@ class Run:
     def _last_var(self) -> dict[str, Any]:
         """Give what can be had of `var` after a failure."""
         try:
-            data: dict[str, Any] = self._world.vm.data(self._chain.var, "var")
+            return self._world.vm.var_data(self._chain.var)
         except (Exception, Decided):
             return {}
-        return data
 
     def _poll(self) -> None:
         if self._host_poll:

@@ -236,6 +236,7 @@ class Scheduler:
     def _wake(self, task: Task, *, first: bool = False) -> None:
         task.chains[-1].watch = None
         if task.owner is not None and not task.has_slot:
+            task.blocked = "queued"
             self._resuming.append(task)
         elif first:
             self._ready.appendleft(task)

@@ -102,7 +102,7 @@ def _main(world: World, chain: Chain, focus: Section | None) -> Waiting[str]:
 
 def _set_var(world: World, chain: Chain, values: Mapping[str, Any]) -> None:
     if values:
-        merged = {**world.vm.data(chain.var, "var"), **values}
+        merged = {**world.vm.var_data(chain.var), **values}
         chain.var = world.vm.service(
             "new_var", world.vm.to_lua({k: v for k, v in merged.items() if v is not None})
         )

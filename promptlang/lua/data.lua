@@ -107,8 +107,9 @@ local function measure(value, room, seen, records)
 end
 
 -- Says why a value is not data, in words that follow its name. With `records`, a message view is data.
-local function problem(value, records, depth)
-  local parts, what, path = measure(value, MAX_DEPTH - (depth or 0), {}, records)
+-- Checks that share `seen` walk what their values share only once.
+local function problem(value, records, depth, seen)
+  local parts, what, path = measure(value, MAX_DEPTH - (depth or 0), seen or {}, records)
   if not parts then return (path or '') .. ' ' .. what end
 end
 vm.problem = problem

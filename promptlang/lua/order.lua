@@ -88,15 +88,31 @@ function vm.pairs(t)
 end
 
 -- For each table in a `next` walk: its keys, their places, the key given last, and the key that
--- would continue a walk that has just begun again.
+-- would continue a walk that has just begun again. A walk is `fragile` if clearing a key of its
+-- run from 1 would reorder the rest. It is then kept as `outer` while a walk inside it goes on.
 local walks = vm.weak_keys()
 
 local function outdated(walk, node, key)
-  if not walk or rawequal(key, walk.restart) or not walk.places[key] then return true end
-  if rawequal(key, walk.last) then return false end
+  if not walk or not walk.places[key] then return true end
+  if rawequal(key, walk.restart) then
+    if walk.fragile then return true end
+  elseif rawequal(key, walk.last) then
+    return false
+  end
   for present in rawnext, node do
     if not walk.places[present] then return true end
   end
+end
+
+local function new_walk(node, key, outer)
+  local keys, run = ordered(node, key)
+  local places, after_run = {}, type(keys[run + 1])
+  for i = 1, #keys do places[keys[i]] = i end
+  if outer then outer.outer, outer.restart = nil, nil end
+  return {
+    keys = keys, places = places, outer = outer,
+    fragile = run > 0 and (after_run == 'boolean' or after_run == 'number'),
+  }
 end
 
 function vm.next(t, key)
@@ -109,8 +125,7 @@ function vm.next(t, key)
     return key, read(t, key)
   end
   if outdated(walk, node, key) then
-    walk = {keys = ordered(node, key), places = {}}
-    for i = 1, #walk.keys do walk.places[walk.keys[i]] = i end
+    walk = new_walk(node, key, walk and walk.fragile and walk or nil)
     walks[t] = walk
   end
   walk.restart, walk.last = nil, nil
@@ -121,6 +136,7 @@ function vm.next(t, key)
       return key, read(t, key)
     end
   end
+  walks[t] = walk.outer or walk
   return nil
 end
 

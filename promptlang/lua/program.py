@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from lupa.lua55 import LuaRuntime
 
 from promptlang.document import Block, Prompt
+from promptlang.lua.values import Fault
 
 MODULES = ("bridge", "data", "order", "views", "stdlib", "entry")
 
@@ -15,11 +16,19 @@ MODULES = ("bridge", "data", "order", "views", "stdlib", "entry")
 # file's lines. Padding every fence alone would take quadratic time.
 _GROUP = 256
 
+_COMPILER = b"""
+local source, name, strip = ...
+local chunk, problem = load(source, name, 't')
+return chunk and string.dump(chunk, strip), problem
+"""
+
 
 def _compile(source: bytes, name: bytes, *, strip: bool) -> bytes:
-    compiler = b"local s, name, strip = ... return string.dump(assert(load(s, name, 't')), strip)"
-    bytecode: bytes = LuaRuntime(encoding=None).execute(compiler, source, name, strip)
-    return bytecode
+    bytecode, problem = LuaRuntime(encoding=None).execute(_COMPILER, source, name, strip)
+    if problem:
+        # As a function, a fence has two more locals and is nested deeper than when it was parsed.
+        raise Fault(problem.decode(errors="replace"))
+    return bytes(bytecode)
 
 
 @cache

@@ -15,7 +15,7 @@ local function key_name(key) return type(key) == 'string' and key or mathtype(ke
 -- Live views
 
 local function root(node, name)
-  return {node = node, depth = 1, name = name, tree = {epoch = 1, suspects = {}}}
+  return {node = node, depth = 0, name = name, tree = {epoch = 1, suspects = {}}}
 end
 
 local function child(view, key, node)
@@ -174,13 +174,13 @@ function services.members(collection)
   local node = vm.shown(collection) or {}
   local keys, run = vm.ordered(node)
   local read, members = rawget(collection, VIEW) and vm.get or rawget, {}
+  for i = run + 1, #keys do
+    local fault = type(keys[i]) == 'table' and ' is a table' or vm.problem(keys[i])
+    if fault then return 'fanout: keys must be booleans, finite numbers or UTF-8 strings, but one' .. fault end
+  end
   for i = 1, #keys do
     local key = keys[i]
     local value = read(collection, key)
-    if i > run and (type(key) == 'table' or vm.problem(key)) then
-      local fault = type(key) == 'table' and ' is a table' or vm.problem(key)
-      return 'fanout: keys must be booleans, finite numbers or UTF-8 strings, but one' .. fault
-    end
     if type(value) == 'function' or type(value) == 'userdata' then
       return "fanout: the member at '" .. (type(key) == 'boolean' and tostring(key) or key_name(key)) .. "' is a " .. type(value)
     end
@@ -191,11 +191,11 @@ end
 
 -- Returns what is wrong with a member, or nil and the arms' own copies of them all.
 function services.items(members)
-  local items = {}
+  local items, seen = {}, {}
   for i = 1, #members do
-    local problem, copy = services.copy(members[i])
+    local problem = vm.problem(members[i], true, 0, seen)
     if problem then return 'fanout: member ' .. i .. ': item' .. problem end
-    items[i] = copy
+    items[i] = vm.clone(members[i])
   end
   return nil, items
 end

@@ -101,6 +101,7 @@ class VM:
         self._marked = False
         self._max_memory = max_memory
         self._charged = 0
+        self._service_nesting = 0
         self._lua = LuaRuntime(
             encoding=None,
             register_eval=False,
@@ -161,8 +162,14 @@ class VM:
 
     def run_service(self, env: Env, name: str, *arguments: Value) -> Value:
         """Call a service that runs the prompt's code but never waits. An error leaves as `Thrown`."""
+        if self._service_nesting == MAX_NESTING:
+            raise Thrown(b"placeholders are nested more than %d deep" % MAX_NESTING, None, None)
         self._env = env
-        return self._result(*self._services["run_function"](env.table, self._services[name], *arguments))
+        self._service_nesting += 1
+        try:
+            return self._result(*self._services["run_function"](env.table, self._services[name], *arguments))
+        finally:
+            self._service_nesting -= 1
 
     def describe(self, env: Env, thrown: Thrown) -> str:
         """Give the text of whatever was raised."""
@@ -229,11 +236,15 @@ class VM:
             raise Fault(subject + problem.decode(errors="replace"))
         return first, second
 
-    def data(self, value: Value, subject: str, *, records: bool = True) -> Any:
+    def data(self, value: Value, subject: str) -> Any:
         """Convert a value to JSON data, or raise what is wrong with it after the words `subject`."""
-        pieces = self.checked("encode", subject, value, records)[0].split(b"\xff")
+        pieces = self.checked("encode", subject, value, True)[0].split(b"\xff")
         pieces[1::2] = [orjson.dumps(text.decode()) for text in pieces[1::2]]
         return orjson.loads(b"".join(pieces))
+
+    def var_data(self, var: Value) -> dict[str, Any]:
+        """Convert `var` field by field, as the limits on data hold for each field and not for their sum."""
+        return {key.decode(): self.data(value, f"var.{key.decode()}") for key, value in self.fields(var)}
 
     def fields(self, table: Value) -> list[tuple[Value, Value]]:
         """List the raw keys and values that a table shows, in the order of `pairs`."""
