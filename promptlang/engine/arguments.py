@@ -51,9 +51,7 @@ def enforce(world: World, argv: Any) -> None:
         return
     if not isinstance(argv, dict):
         fields = f" with the fields {', '.join(declared)}" if declared else ""
-        raise Fault(
-            f"argv must be a JSON object{fields}, but the arguments are not one", outcome="RequirementsUnmet"
-        )
+        raise Fault(f"the arguments (argv) must be a JSON object{fields}", outcome="RequirementsUnmet")
     faults = []
     for name, arg in declared.items():
         value = argv.get(name)

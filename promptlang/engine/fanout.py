@@ -30,7 +30,7 @@ def _fanout(
         raise Fault("tasks.fanout over an empty collection: no work is likely a bug")
     walk.check_depth(entry, "tasks.fanout")
     target = tasks.worker(entry, heading, "tasks.fanout", count)
-    items, var = vm.checked("items", "", members)[0], walk.var_for_children(entry)
+    items, var = vm.checked("items", "", members, count)[0], walk.var_for_children(entry)
     arms = []
     for position in range(1, count + 1):
         world.poll()

@@ -148,11 +148,15 @@ class Run:
     def _start(self) -> None:
         world, inputs, frontmatter = self._world, self._world.inputs, self._world.prompt.frontmatter
         if frontmatter.version is None:
-            raise Fault("the frontmatter has no version; add the line `promptforge: 0`", outcome="Parse")
+            raise Fault(
+                "the frontmatter has no version; add `promptlang: 0` or `promptforge: 0`", outcome="Parse"
+            )
         if frontmatter.version != 0:
             raise Fault(
                 f"the language version is {frontmatter.version}, but only version 0 runs", outcome="Version"
             )
+        if frontmatter.include:
+            raise Fault("this version cannot run a prompt with `include`", outcome="RequirementsUnmet")
         if gaps := world.catalog.gaps + roles.unmet(world.prompt, inputs):
             raise Fault("\n".join(gaps), outcome="RequirementsUnmet")
         for name, text in (("the argument string", inputs.args), ("the input", inputs.input or "")):

@@ -82,6 +82,8 @@ class Task:
     by: Literal["author", "model"] = "author"
     depth: int = 0
     serial: int = 0
+    # Where `tasks.spawn` made it.
+    line: int | None = None
     work: Waiting[str] | None = None
     # Its own chain, then each one called. Empty once it has ended.
     chains: list[Chain] = field(default_factory=list)

@@ -60,6 +60,7 @@ def _spawn(entry: Entry, heading: Value = None, opts: Value = None, *_: Value) -
     chosen = checks.options(entry, opts, "tasks.spawn", known, "opts")
     item = Item(chosen.get("item"), 1, chosen.get("index"))
     task = create(entry, target, walk.var_for_children(entry), chosen.get("input"), item, "author")
+    task.line = entry.origin().line
     entry.world.scheduler.enqueue(task)
     return {"task": task.id}
 

@@ -61,10 +61,11 @@ def _owning(world: World, chain: Chain, work: Waiting[str | None]) -> Waiting[st
 
 
 def _account_for_tasks(chain: Chain) -> None:
-    if live := ", ".join(task.id for task in chain.live.values() if task.by == "author"):
-        raise Fault(
-            f"tasks are still live at the end: {live}; join or cancel them first", "tasks_live", tasks=live
-        )
+    if live := [task for task in chain.live.values() if task.by == "author"]:
+        ids = ", ".join(task.id for task in live)
+        fault = Fault(f"tasks are still live: {ids}; join or cancel them first", "tasks_live", tasks=ids)
+        fault.line = live[0].line
+        raise fault
     for task in chain.tasks.values():
         if task.fault and task.by == "author" and not task.delivered:
             raise task.fault

@@ -173,6 +173,11 @@ vm.result_meta = {
 function services.members(collection)
   local node = vm.shown(collection) or {}
   local keys, run = vm.ordered(node)
+  local length = nulls[node] and vm.shape(node)
+  if length then -- A null in an array is a member, and not a gap.
+    keys, run = {}, length
+    for i = 1, length do keys[i] = i end
+  end
   local read, members = rawget(collection, VIEW) and vm.get or rawget, {}
   for i = run + 1, #keys do
     local fault = type(keys[i]) == 'table' and ' is a table' or vm.problem(keys[i])
@@ -190,10 +195,10 @@ function services.members(collection)
 end
 
 -- Returns what is wrong with a member, or nil and the arms' own copies of them all.
-function services.items(members)
+function services.items(members, count)
   local items, seen = {}, {}
-  for i = 1, #members do
-    local problem = vm.problem(members[i], true, 0, seen)
+  for i = 1, count do
+    local problem = members[i] ~= nil and vm.problem(members[i], true, 0, seen)
     if problem then return 'fanout: member ' .. i .. ': item' .. problem end
     items[i] = vm.clone(members[i])
   end
@@ -203,7 +208,7 @@ end
 -- `failures` holds the other fields of each arm that did not succeed.
 function services.results(members, texts, failures)
   local results = {}
-  for i = 1, #members do
+  for i = 1, #texts do
     local fields = failures[i] or {ok = true, exhausted = false}
     fields.text, fields.item = texts[i], members[i]
     results[i] = setmetatable({[VIEW] = {node = fields, opaque = true}}, vm.result_meta)
