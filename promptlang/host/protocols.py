@@ -1,12 +1,18 @@
-"""What the host needs of a model and of a tool."""
+"""What the host needs of a model, a plugin and a package."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from promptlang.engine import ModelFailure, ModelInfo, ModelReply, ModelRequest, Origin, ToolOutput, ToolSpec
+from promptlang.engine.events import Listener
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 T = TypeVar("T")
+
+FailureKind: TypeAlias = Literal["InvalidArguments", "Backend", "Transport", "Cancelled", "Other"]
 
 # Takes a piece of text, and whether it is reasoning.
 OnText: TypeAlias = Callable[[str, bool], object]
@@ -27,6 +33,21 @@ class Model(Protocol):
         """Release the model's connections."""
 
 
+class Services:
+    """Objects of the host, found by id (`vendor/name`)."""
+
+    def __init__(self, services: Mapping[str, object] | None = None) -> None:
+        self._services = dict(services or {})
+
+    def get(self, id: str, type: type[T]) -> T | None:
+        """Return the service, or None if it is absent or of another type."""
+        service = self._services.get(id)
+        return service if isinstance(service, type) else None
+
+    def __repr__(self) -> str:
+        return f"Services({sorted(self._services)})"
+
+
 @dataclass(frozen=True, slots=True)
 class ToolContext(Generic[T]):
     """What a tool knows of one call. `context` is the run's `context=`, which no model sees or sets."""
@@ -36,17 +57,50 @@ class ToolContext(Generic[T]):
     execution: str
     origin: Origin
     by_model: bool
+    services: Services = field(default_factory=Services)
+    # Sends an event to the run's listener. `effect` is the id that this call has in events.
+    emit: Listener = field(default=lambda event: None, repr=False)
+    effect: int = 0
 
 
 class ToolError(Exception):
     """A tool failed, and the message is safe for a model. Any other exception is hidden from it."""
 
+    def __init__(self, message: str = "", kind: FailureKind = "Other") -> None:
+        super().__init__(message)
+        self.kind = kind
 
-class Plugin(Protocol):
-    """The tools under one name. One object may serve many calls and runs at once."""
+
+class Plugin:
+    """The tools under one name. One object may serve many calls, runs, threads and event loops at once."""
 
     def tools(self) -> Sequence[ToolSpec]:
-        """List the tools. A run reads this once."""
+        """List the tools. A run reads this once, after `ready`."""
+        return ()
 
     async def call(self, context: ToolContext[Any], arguments: dict[str, Any]) -> ToolOutput:
         """Run the tool that `context` names, or raise `ToolError`. A dropped call is cancelled."""
+        raise NotImplementedError
+
+    async def ready(self) -> None:
+        """Wait, for a bounded time, until the tools are known, or raise `ToolError` with the reason."""
+
+    async def aclose(self) -> None:
+        """Release whatever the plugin holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Package:
+    """A recipe for plugins, named `vendor/name`.
+
+    `construct(local_name, config, services)` runs once for each install and must not block. It gets an
+    instance of `config` if that is set, and else the JSON given. If it raises, the plugin is unavailable.
+    `needs` are the ids of the per-run services that its calls use.
+    """
+
+    name: str
+    construct: Callable[[str, Any, Services], Plugin] = field(repr=False)
+    description: str = ""
+    prelude: str | None = field(default=None, repr=False)
+    needs: Sequence[str] = ()
+    config: "type[BaseModel] | None" = field(default=None, repr=False)

@@ -81,7 +81,7 @@ def tool(
     )
 
 
-class FunctionPlugin:
+class FunctionPlugin(Plugin):
     """The functions whose ids begin with one plugin name."""
 
     def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
