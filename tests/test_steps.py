@@ -23,6 +23,7 @@ from promptlang.engine import (
     Run,
     RunInputs,
     Stop,
+    StoreError,
     Timer,
     ToolCall,
     ToolOutput,
@@ -213,3 +214,23 @@ def test_a_finished_run_needs_no_cycle_collection(start):
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_a_tool_sees_the_chains_writes_and_the_chain_sees_its(start):
+    run, step = start("store.write('a', '1')\ntools.call('lab/run')\nreturn store.read('a')")
+    files = run.tool_store(step.effects[0].id)
+    files.append("a", files.read("a"))
+    assert run.step([(step.effects[0].id, ToolOutput(""))]).text == "11"
+    with pytest.raises(StoreError, match="has ended"):
+        files.read("a")
+
+
+def test_calls_of_one_round_conflict_even_one_after_the_other(start):
+    run, step = start(LOOP + "pcall(models.loop, m)")
+    first, second = run.step([(step.effects[0].id, calling("run", "run"))]).effects
+    run.tool_store(first.id).write("a", "1")
+    run.step([(first.id, ToolOutput(""))])
+    with pytest.raises(StoreError, match="conflict"):
+        run.tool_store(second.id).read("a")
+    assert run.decided
+    assert run.step().kind == "Determinism"

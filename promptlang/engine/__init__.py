@@ -29,6 +29,7 @@ from promptlang.engine.effects import (
 from promptlang.engine.files import MemoryStore, Store, StoreError
 from promptlang.engine.inputs import Focus, Limits, ModelInfo, PluginInfo, RunInputs, ToolSpec
 from promptlang.engine.run import Run
+from promptlang.engine.toolstore import ToolStore
 
 __all__ = [
     "Answer",
@@ -64,5 +65,6 @@ __all__ = [
     "ToolOutput",
     "ToolRequest",
     "ToolSpec",
+    "ToolStore",
     "Usage",
 ]

@@ -139,6 +139,21 @@ class ToolDropped(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class QuestionOpened(Event):
+    """The tool call `effect` put a question to the operator, or needs an approval."""
+
+    effect: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class QuestionClosed(Event):
+    """A question was answered or dropped."""
+
+    effect: int
+
+
+@dataclass(frozen=True, slots=True)
 class StoreWritten(Event):
     """A store file was written, changed or deleted."""
 

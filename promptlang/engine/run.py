@@ -29,11 +29,22 @@ from promptlang.engine import (
 )
 from promptlang.engine.catalog import Catalog
 from promptlang.engine.claims import Identity
-from promptlang.engine.effects import Cancelled, Completed, Failed, Input, Origin, Outcome, Pending, Stop
+from promptlang.engine.effects import (
+    Cancelled,
+    Completed,
+    Failed,
+    Input,
+    Origin,
+    Outcome,
+    Pending,
+    Stop,
+    ToolRequest,
+)
 from promptlang.engine.files import Store, StoreError
 from promptlang.engine.inputs import RunInputs
 from promptlang.engine.scheduler import Decided, Scheduler
 from promptlang.engine.state import Arguments, Chain, Task, World
+from promptlang.engine.toolstore import ToolStore
 from promptlang.lua import VM, Fault
 
 NATIVES = {
@@ -76,7 +87,9 @@ class Run:
     ) -> None:
         self._listener = listener
         self._host_poll = poll
-        self._cancelled = self._started = self._stepping = False
+        self._started = self._stepping = False
+        # What a cancel or a tool's store conflict has decided, until a step can act on it.
+        self._ending: Outcome | None = None
         self._outcome: Outcome | None = None
         self._main = Task("0", None, prompt.head, Identity("the main walk"))
         self._scheduler = Scheduler(self._main, self._emit if listener else None)
@@ -88,7 +101,29 @@ class Run:
 
     def cancel(self) -> None:
         """Make the step that is running, or else the next, end the run. Any thread may call this."""
-        self._cancelled = True
+        self._end_with(Decided(Cancelled()))
+
+    @property
+    def decided(self) -> bool:
+        """Whether the next step gives the outcome, whatever its inputs."""
+        return self._ending is not None or self._outcome is not None
+
+    def tool_store(self, effect_id: int) -> ToolStore:
+        """Give the store as the tool call with this id sees it, until the call is answered or dropped.
+
+        Use it on the thread that steps. After a conflict the run is `decided`, and must be stepped.
+        """
+
+        def access() -> store.Access | None:
+            effect = None if self.decided else self._scheduler.awaited(effect_id)
+            if not isinstance(effect, ToolRequest):
+                return None
+            return store.Access(self._world, self._world.call_identities[effect_id], lambda: effect.origin)
+
+        return ToolStore(access, self._end_with)
+
+    def _end_with(self, decided: Decided) -> None:
+        self._ending = self._ending or decided.outcome
 
     def step(self, inputs: Iterable[Input] = ()) -> Pending | Outcome:
         """Take answers and stops in order, and run until every task waits or the run is decided.
@@ -137,8 +172,8 @@ class Run:
             else:
                 scheduler.land(*given)
             scheduler.run()
-        if self._cancelled:
-            return Cancelled()
+        if self._ending is not None:
+            return self._ending
         if self._main.state == "running":
             return None
         if self._main.fault:
@@ -230,8 +265,8 @@ class Run:
     def _poll(self) -> None:
         if self._host_poll:
             self._host_poll()
-        if self._cancelled:
-            raise Decided(Cancelled())
+        if self._ending is not None:
+            raise Decided(self._ending)
 
     def _emit(self, event: events.Event) -> None:
         try:

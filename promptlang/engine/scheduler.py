@@ -131,6 +131,10 @@ class Scheduler:
         task.answers = None
         return list(answers.values())
 
+    def awaited(self, effect_id: int) -> Effect | None:
+        """Give an effect that is neither answered nor withdrawn."""
+        return self._out[effect_id][0] if effect_id in self._out else None
+
     def check(self, answers: list[tuple[int, Answer]]) -> None:
         """Raise unless the run is owed all of these answers."""
         if len(dict(answers)) < len(answers):

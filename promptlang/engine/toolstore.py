@@ -1,0 +1,58 @@
+"""The store as one call of a tool sees it."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from promptlang.engine.files import StoreError
+from promptlang.engine.scheduler import Decided
+from promptlang.engine.store import Access
+from promptlang.lua import Fault
+
+T = TypeVar("T")
+
+
+class ToolStore:
+    """The operations of Lua's `store`, under a tool call's own identity. A failure raises `StoreError`.
+
+    `access` gives None once the call has ended, and `decide` is told of a conflict.
+    """
+
+    def __init__(self, access: Callable[[], Access | None], decide: Callable[[Decided], None]) -> None:
+        self._access = access
+        self._decide = decide
+
+    def read(self, path: str, start: int | None = None, end: int | None = None) -> str:
+        return self._use(lambda store: store.read(path, start, end))
+
+    def read_numbered(self, path: str, start: int | None = None, end: int | None = None) -> str:
+        return self._use(lambda store: store.read_numbered(path, start, end))
+
+    def write(self, path: str, contents: str) -> None:
+        self._use(lambda store: store.write(path, contents))
+
+    def append(self, path: str, contents: str) -> None:
+        self._use(lambda store: store.append(path, contents))
+
+    def str_replace(self, path: str, old: str, new: str) -> None:
+        self._use(lambda store: store.str_replace(path, old, new))
+
+    def delete(self, path: str) -> None:
+        self._use(lambda store: store.delete(path))
+
+    def exists(self, path: str) -> bool:
+        return self._use(lambda store: store.exists(path))
+
+    def glob(self, pattern: str) -> list[str]:
+        return self._use(lambda store: store.glob(pattern))
+
+    def _use(self, operation: Callable[[Access], T]) -> T:
+        access = self._access()
+        if access is None:
+            raise StoreError("permission_denied", "the tool call has ended")
+        try:
+            return operation(access)
+        except Fault as fault:
+            raise StoreError(str(fault.fields["reason"]), fault.message) from None
+        except Decided as conflict:
+            self._decide(conflict)
+            raise StoreError("permission_denied", "a store conflict has ended the run") from None
