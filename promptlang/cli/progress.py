@@ -29,7 +29,7 @@ class LiveDisplay(Display):
         self._began = monotonic()
         self._live: Live | None = None
         self._switching = Lock()
-        self._open = False
+        self._pauses = {"closed"}
         self._inputs = RunInputs()
         self._main_task = ""
         self._sections: list[str] = []
@@ -41,29 +41,30 @@ class LiveDisplay(Display):
         self._loaded: set[str] = set()
         self._loading: dict[int, str] = {}
 
-    def say(self, text: str) -> None:
+    def _write(self, text: str) -> None:
         self._console.print(Text(printable(text)), soft_wrap=True)
 
     @contextmanager
     def showing(self, inputs: RunInputs) -> Iterator[None]:
-        self._inputs, self._open = inputs, True
-        try:
-            self.resume()
-            yield
-        finally:
-            self._open = False
-            self.pause()
+        self._inputs = inputs
+        with super().showing(inputs):
+            try:
+                self.resume("closed")
+                yield
+            finally:
+                self.pause("closed")
 
-    def pause(self) -> None:
-        """Clear the progress, and leave the terminal to something else until `resume`."""
+    def pause(self, reason: str) -> None:
         with self._switching:
+            self._pauses.add(reason)
             if self._live is not None:
                 self._live.stop()
                 self._live = None
 
-    def resume(self) -> None:
+    def resume(self, reason: str) -> None:
         with self._switching:
-            if self._open and self._live is None:
+            self._pauses.discard(reason)
+            if not self._pauses and self._live is None:
                 self._live = Live(
                     console=self._console,
                     get_renderable=self._draw,
@@ -96,6 +97,8 @@ class LiveDisplay(Display):
                 self._heard_from(effect)
                 if self._followed == effect:
                     self._followed = None
+            case events.QuestionClosed() if self._followed is None:
+                self._tail = ""  # a reply from before the answer is old news
             case events.RunStarted(origin=origin):
                 self._main_task = origin.task
             case events.SectionStarted(origin=origin) if origin.task == self._main_task:
@@ -123,7 +126,7 @@ class LiveDisplay(Display):
         model = self._inputs.roles.get(role or "", self._inputs.default_model)
         if model is not None and model.provider == "local" and model.id not in self._loaded:
             if model.id not in self._loading.values():
-                self.pause()
+                self.pause("loading")
                 self.say(f"Starting {model.id} ...")
             self._loading[effect] = model.id
 
@@ -132,7 +135,7 @@ class LiveDisplay(Display):
             self._loaded.add(self._loading[effect])
             self._loading = {other: id for other, id in self._loading.items() if id not in self._loaded}
             if not self._loading:
-                self.resume()
+                self.resume("loading")
 
     def _draw(self) -> RenderableType:
         status = Text(printable(self._section), style="bold")

@@ -6,12 +6,25 @@ from promptlang.errors import ParseError, PromptlangError
 
 # Controls other than tab and newline, the overrides that reorder text, and bytes that were not UTF-8.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# What draws nothing, apart from the joiners that some scripts and emoji need.
+_UNSEEN = re.compile(
+    "[\xad\u061c\u200b\u200e\u200f\u2028\u2029\u2060-\u206f\ufeff\ufff9-\ufffb\U000e0000-\U000e01ef]"
+)
 _EXCERPT_WIDTH = 160
 
 
 def printable(text: str) -> str:
     """Spell out every character that a terminal would obey."""
-    return _UNSAFE.sub(lambda unsafe: ascii(unsafe[0])[1:-1], text.replace("\r\n", "\n"))
+    return _UNSAFE.sub(_escape, text.replace("\r\n", "\n"))
+
+
+def legible(text: str) -> str:
+    """Spell out, as well, the characters in which a question could hide words from its reader."""
+    return _UNSEEN.sub(_escape, printable(text))
+
+
+def _escape(character: re.Match[str]) -> str:
+    return ascii(character[0])[1:-1]
 
 
 def describe(error: PromptlangError, source: str | None = None) -> str:
