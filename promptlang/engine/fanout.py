@@ -16,7 +16,7 @@ def _exhausted(arm: Task) -> bool:
 
 
 def _fanout(
-    entry: Entry, heading: Value = None, collection: Value = None, options: Value = None, *_: Value
+    entry: Entry, heading: Value = None, collection: Value = None, options: Value = None, *__: Value
 ) -> Waiting[Value]:
     world, vm = entry.world, entry.world.vm
     if type_name(collection) != "table":
@@ -30,11 +30,16 @@ def _fanout(
         raise Fault("tasks.fanout over an empty collection: no work is likely a bug")
     walk.check_depth(entry, "tasks.fanout")
     target = tasks.worker(entry, heading, "tasks.fanout", count)
-    items, var = vm.checked("items", "", members, count)[0], walk.var_for_children(entry)
+    items, start = vm.checked("items", "", members, count)[0], walk.Start(entry, target)
+    before = world.scheduler.spawned
+
+    def begin(arm: Task) -> Waiting[str]:
+        return start.chain(arm, arm.id, Item(items, arm.serial - before, arm.serial - before))
+
     arms = []
-    for position in range(1, count + 1):
+    for _ in range(count):
         world.poll()
-        arms.append(tasks.create(entry, target, var, None, Item(items, position, position), "author"))
+        arms.append(tasks.create(entry, target, begin, "author"))
     if arms:
         yield from _run(
             entry, arms, chosen.get("concurrency") or count, keep=chosen.get("on_error") == "keep"

@@ -207,7 +207,7 @@ class Run:
         self._supply_input()
         if inputs.default_model and not frontmatter.models:
             world.default_model = roles.Handle(inputs.default_model)
-        self._main.chains.append(self._chain)
+        self._main.chains = (self._chain,)
         self._main.work = walk.main(world, self._chain, focus)
 
     def _sections(self, path: tuple[str, ...]) -> list[Section]:

@@ -76,6 +76,8 @@ class Scheduler:
         main, ready = self._main, self._ready
         while ready and main.state == "running":
             task = ready.popleft()
+            if task.begin is not None:
+                task.work, task.begin = task.begin(task), None
             if task.work is None:
                 continue
             task.blocked = None
@@ -114,7 +116,7 @@ class Scheduler:
         if self._main.work:
             self._main.work.close()
         self._ready.clear()
-        self._main.chains.clear()
+        self._main.chains = ()
         self.emit = None
 
     # Effects
@@ -209,16 +211,17 @@ class Scheduler:
 
     def halt(self, task: Task, state: Literal["cancelled", "abandoned"], reason: str | None = None) -> None:
         """Stop a live task where it stands, with the chains that it called and the tasks below them."""
-        if task.work is not None:
+        if task.state == "running":
             self._drop_effects(task)
-            task.work.close()
+            if task.work is not None:
+                task.work.close()
             self._end(task, state, reason)
 
     def _end(
         self, task: Task, state: Literal["done", "cancelled", "abandoned"], reason: str | None = None
     ) -> None:
-        task.state, task.work, task.blocked, task.answers = state, None, None, None
-        task.chains.clear()
+        task.state, task.chains = state, ()
+        task.begin = task.work = task.blocked = task.answers = None
         owner = task.owner
         if owner is None:
             return
@@ -277,7 +280,7 @@ class Scheduler:
         """Take the deepest task that has room, so that a nested fanout finishes what it has begun."""
         best = None
         for chain, queue in list(self._queued.items()):
-            while queue and queue[0].work is None:
+            while queue and queue[0].state != "running":
                 queue.popleft()
             if not queue:
                 del self._queued[chain]

@@ -82,11 +82,13 @@ class Task:
     by: Literal["author", "model"] = "author"
     depth: int = 0
     serial: int = 0
-    # Where `tasks.spawn` made it.
-    line: int | None = None
+    # Makes its work when it first runs, so that a queued task costs little.
+    begin: Callable[[Task], Waiting[str]] | None = None
     work: Waiting[str] | None = None
+    # Where it was spawned, unless by a fanout.
+    line: int | None = None
     # Its own chain, then each one called. Empty once it has ended.
-    chains: list[Chain] = field(default_factory=list)
+    chains: tuple[Chain, ...] = ()
     state: Literal["running", "done", "cancelled", "abandoned"] = "running"
     blocked: str | None = "queued"
     admitted: bool = False
@@ -103,7 +105,7 @@ class Task:
 
 @dataclass(slots=True, eq=False)
 class Chain:
-    """One walk. Until it starts, `var` is only the data that its `var` will show."""
+    """One walk, with its own `var`, arguments and tasks."""
 
     id: str
     parent: Chain | None

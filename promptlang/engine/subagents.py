@@ -104,8 +104,7 @@ def _start(entry: Entry, heading: str, given: object) -> str:
     if entry.task_targets and heading.strip() not in entry.task_targets:
         raise Fault(f"the target '{heading}' is not allowed. Allowed: {', '.join(entry.task_targets)}")
     target = tasks.worker(entry, heading.encode(), "tasks.spawn")
-    task = tasks.create(entry, target, walk.var_for_children(entry), given, NO_ITEM, "model")
-    entry.world.scheduler.enqueue(task)
+    task = tasks.spawn(entry, walk.Start(entry, target, given), NO_ITEM, "model")
     return f"Task id={task.id} started"
 
 

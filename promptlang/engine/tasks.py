@@ -1,6 +1,7 @@
 """The `tasks` table, apart from `tasks.fanout`."""
 
 import re
+from collections.abc import Callable
 from typing import Any, Literal
 
 from promptlang.document import Section
@@ -26,18 +27,24 @@ def worker(entry: Entry, heading: Value, name: str, count: int = 1) -> Section:
 
 
 def create(
-    entry: Entry, target: Section, var: Value, given: str | None, item: Item, by: Literal["author", "model"]
+    entry: Entry, target: Section, begin: Callable[[Task], Waiting[str]], by: Literal["author", "model"]
 ) -> Task:
     """Make a task of the entry's chain. It runs once it has been enqueued."""
     owner, scheduler = entry.chain, entry.world.scheduler
     task_id = walk.next_id(owner)
     scheduler.spawned += 1
     identity = owner.task.identity.fork(f"task {task_id}")
-    task = Task(task_id, owner, target, identity, by, owner.depth + 1, scheduler.spawned)
-    task.work = walk.child(entry, task, task_id, target, var, given, item)
+    task = Task(task_id, owner, target, identity, by, owner.depth + 1, scheduler.spawned, begin)
     owner.tasks[task_id] = owner.live[task_id] = task
     if scheduler.emit:
         scheduler.emit(TaskSpawned(entry.origin(), task_id, target.name, by))
+    return task
+
+
+def spawn(entry: Entry, start: walk.Start, item: Item, by: Literal["author", "model"]) -> Task:
+    task = create(entry, start.target, lambda task: start.chain(task, task.id, item), by)
+    task.line = entry.origin().line
+    entry.world.scheduler.enqueue(task)
     return task
 
 
@@ -59,10 +66,7 @@ def _spawn(entry: Entry, heading: Value = None, opts: Value = None, *_: Value) -
     }
     chosen = checks.options(entry, opts, "tasks.spawn", known, "opts")
     item = Item(chosen.get("item"), 1, chosen.get("index"))
-    task = create(entry, target, walk.var_for_children(entry), chosen.get("input"), item, "author")
-    task.line = entry.origin().line
-    entry.world.scheduler.enqueue(task)
-    return {"task": task.id}
+    return {"task": spawn(entry, walk.Start(entry, target, chosen.get("input")), item, "author").id}
 
 
 def _task_id(entry: Entry, handle: Value, name: str) -> str:

@@ -114,35 +114,33 @@ def check_depth(entry: Entry, name: str) -> None:
         raise Fault(f"{name} recursion exceeded cap of {MAX_DEPTH}")
 
 
-def var_for_children(entry: Entry) -> Value:
-    """Take the copy of `var` that new chains start with."""
-    read_back(entry)
-    return entry.world.vm.service("fork_var", entry.chain.var)
-
-
 def next_id(parent: Chain) -> str:
     parent.children += 1
     return f"{parent.id}.{parent.children - 1}"
 
 
-def child(
-    entry: Entry, task: Task, chain_id: str, target: Section, var: Value, given: str | None, item: Item
-) -> Waiting[str]:
-    """Put a new chain on top of a task's, and give its work, which has not begun."""
-    world, parent = entry.world, entry.chain
-    own = (
-        parent.arguments if given is None else arguments.bound(world, given, arguments.decoded(world, given))
-    )
-    chain = Chain(chain_id, parent, task, parent.depth + 1, own, var, parent.limit)
-    task.chains.append(chain)
-    return _child(world, chain, target, item)
+class Start:
+    """What new chains take from the entry that starts them, as of now. The arms of a fanout share one."""
 
+    def __init__(self, entry: Entry, target: Section, given: str | None = None) -> None:
+        read_back(entry)
+        world, parent = entry.world, entry.chain
+        self.target = target
+        self._world, self._parent, self._limit = world, parent, parent.limit
+        self._var = world.vm.service("fork_var", parent.var)
+        self._arguments = parent.arguments
+        if given is not None:
+            self._arguments = arguments.bound(world, given, arguments.decoded(world, given))
 
-def _child(world: World, chain: Chain, target: Section, item: Item) -> Waiting[str]:
-    if target.heading in world.stubs:
-        return (yield from _stub(world, chain, target, item))
-    chain.var = world.vm.service("new_var", chain.var)
-    return (yield from _owning(world, chain, walk(world, chain, target, item)))
+    def chain(self, task: Task, chain_id: str, item: Item) -> Waiting[str]:
+        """Put a new chain on top of a task's, and give its work, which has not begun."""
+        world, parent = self._world, self._parent
+        var = world.vm.service("new_var", self._var)
+        chain = Chain(chain_id, parent, task, parent.depth + 1, self._arguments, var, self._limit)
+        task.chains += (chain,)
+        if self.target.heading in world.stubs:
+            return _stub(world, chain, self.target, item)
+        return _owning(world, chain, walk(world, chain, self.target, item))
 
 
 def item_text(world: World, item: Item) -> str:
@@ -165,13 +163,13 @@ def _call(entry: Entry, heading: Value = None, given: Value = None, *_: Value) -
     target = resolve(entry.section, heading, "call")
     text = None if given is None else checks.text(given, "call: input")
     check_depth(entry, "call")
-    task, var = entry.chain.task, var_for_children(entry)
-    work = child(entry, task, next_id(entry.chain), target, var, text, NO_ITEM)
+    task = entry.chain.task
+    work = Start(entry, target, text).chain(task, next_id(entry.chain), NO_ITEM)
     try:
         yield from entry.world.scheduler.pause(task, "call")
         return (yield from work)
     finally:
-        task.chains.pop()
+        task.chains = task.chains[:-1]
 
 
 NATIVES: dict[str, Native] = {"call": _call}
