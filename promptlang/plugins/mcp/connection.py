@@ -82,7 +82,10 @@ class Connection:
             reason = f"the server was not ready within {START_SECONDS:g} s"
         except Exception as error:
             reason = transports.one_line(str(self._failure(error)))
-        raise ToolError(self._stderr.explain(reason), "Transport")
+        reason = self._stderr.explain(reason)
+        # A prompt that does not declare the server would otherwise lose its tools in silence.
+        logger.warning("the plugin '%s' is unavailable: %s", self._name, reason)
+        raise ToolError(reason, "Transport")
 
     async def _negotiate(self) -> Client:
         # The SDK's default opens with `server/discover`, which a server from before that method may never
