@@ -5,7 +5,8 @@ import os
 import select
 import signal
 import termios
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 
 from prompt_toolkit import PromptSession
@@ -28,6 +29,18 @@ QUIET_SECONDS = 1.0
 
 _LFLAG, _CC = 3, 6
 _PASTE_MODE_OFF = "\x1b[?2004l"
+
+
+class _Keys(Vt100Input):
+    @contextmanager
+    def raw_mode(self) -> Iterator[None]:
+        """Leave Ctrl-C a signal while editing: it must work even when Lua keeps the editor from running."""
+        with super().raw_mode():
+            modes = termios.tcgetattr(fd := self.fileno())
+            modes[_LFLAG] |= termios.ISIG
+            modes[_CC][termios.VSUSP] = modes[_CC][termios.VQUIT] = os.fpathconf(fd, "PC_VDISABLE")
+            termios.tcsetattr(fd, termios.TCSANOW, modes)
+            yield
 
 
 class Keyboard:
@@ -53,7 +66,7 @@ class Keyboard:
         termios.tcsetattr(descriptor, termios.TCSANOW, modes)
 
     async def ask(self, question: Question) -> str:
-        keys = Vt100Input(self._keys)
+        keys = _Keys(self._keys)
         output = Vt100_Output.from_pty(self._screen, term=os.environ.get("TERM"), enable_bell=False)
         output.enable_cpr = False  # a terminal's late report of the cursor would arrive as keys
         if question.approval is not None or self._withdrawn_at is not None:
@@ -72,7 +85,6 @@ class Keyboard:
         try:
             return await session.prompt_async(
                 [("bold", label)],
-                pre_run=self._keep_interrupt,
                 handle_sigint=False,
                 set_exception_handler=False,
             )
@@ -114,13 +126,6 @@ class Keyboard:
                 break
             await asyncio.sleep(0.02)
         self._withdrawn_at = None
-
-    def _keep_interrupt(self) -> None:
-        """Leave Ctrl-C a signal while editing: it must work even when Lua keeps the editor from running."""
-        modes = termios.tcgetattr(self._fd)
-        modes[_LFLAG] |= termios.ISIG
-        modes[_CC][termios.VSUSP] = modes[_CC][termios.VQUIT] = os.fpathconf(self._fd, "PC_VDISABLE")
-        termios.tcsetattr(self._fd, termios.TCSANOW, modes)
 
     def _restore(self) -> None:
         """Give the terminal back, less unread keys, which the shell would take for a command."""
