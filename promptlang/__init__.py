@@ -9,27 +9,43 @@ if TYPE_CHECKING:
     from promptlang.api.result import Result
     from promptlang.api.running import RunHandle, arun, run, start
     from promptlang.document import Prompt, load, parse
-    from promptlang.engine import MemoryStore, Store, StoreError
+    from promptlang.engine import MemoryStore, Store, StoreError, ToolOutput, ToolSpec, ToolStore
     from promptlang.errors import ParseError, PromptlangError, RunCancelled
-    from promptlang.host.protocols import Model, ToolContext, ToolError
+    from promptlang.host.context import HostContext
+    from promptlang.host.directory import DirectoryStore
+    from promptlang.host.operator import Question
+    from promptlang.host.protocols import Model, Package, Plugin, Services, ToolContext, ToolError
+    from promptlang.host.registry import InstallError, PackageRegistry
     from promptlang.host.usage import RunUsage
-    from promptlang.plugins.functions import tool
+    from promptlang.plugins.functions import FunctionPlugin, tool
 
 __all__ = [
+    "DirectoryStore",
+    "FunctionPlugin",
+    "HostContext",
+    "InstallError",
     "MemoryStore",
     "Model",
     "Options",
+    "Package",
+    "PackageRegistry",
     "ParseError",
+    "Plugin",
     "Prompt",
     "PromptlangError",
+    "Question",
     "Result",
     "RunCancelled",
     "RunHandle",
     "RunUsage",
+    "Services",
     "Store",
     "StoreError",
     "ToolContext",
     "ToolError",
+    "ToolOutput",
+    "ToolSpec",
+    "ToolStore",
     "arun",
     "load",
     "parse",
@@ -43,11 +59,15 @@ _HOMES = {
     "api.result": ("Result",),
     "api.running": ("RunHandle", "arun", "run", "start"),
     "document": ("Prompt", "load", "parse"),
-    "engine": ("MemoryStore", "Store", "StoreError"),
+    "engine": ("MemoryStore", "Store", "StoreError", "ToolOutput", "ToolSpec", "ToolStore"),
     "errors": ("ParseError", "PromptlangError", "RunCancelled"),
-    "host.protocols": ("Model", "ToolContext", "ToolError"),
+    "host.context": ("HostContext",),
+    "host.directory": ("DirectoryStore",),
+    "host.operator": ("Question",),
+    "host.protocols": ("Model", "Package", "Plugin", "Services", "ToolContext", "ToolError"),
+    "host.registry": ("InstallError", "PackageRegistry"),
     "host.usage": ("RunUsage",),
-    "plugins.functions": ("tool",),
+    "plugins.functions": ("FunctionPlugin", "tool"),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

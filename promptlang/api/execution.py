@@ -5,13 +5,17 @@ import inspect
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
 from promptlang.api.binding import bind_models
+from promptlang.api.guards import Guards
+from promptlang.api.hosting import Hosting, refuse_beside_host
 from promptlang.api.options import Args, Options, RunOptions, Source
 from promptlang.api.result import Result
 from promptlang.api.settings import read_file, resolve, spelling_hint
@@ -31,9 +35,10 @@ from promptlang.engine.catalog import Catalog
 from promptlang.engine.events import Event, Listener
 from promptlang.engine.paths import RULES, path_rule
 from promptlang.errors import ParseError, PromptlangError, RunCancelled
+from promptlang.host.context import HostContext
 from promptlang.host.driver import Driver
+from promptlang.host.installs import Install, must_wait
 from promptlang.host.performer import Performer
-from promptlang.host.protocols import Plugin
 from promptlang.host.usage import RunUsage
 
 logger = logging.getLogger("promptlang")
@@ -52,50 +57,60 @@ class Execution:
             if role not in prompt.frontmatter.models:
                 logger.warning("models= binds the role %r, which this prompt does not declare", role)
         models, self._opened = bind_models(prompt.frontmatter.models, settings, env)
-        plugins = _plugins(options.get("tools"))
+        _check_types(options)
+        self._guards = Guards(options, settings)
+        self._hosting = Hosting(
+            prompt.frontmatter.plugins,
+            settings,
+            host=options.get("host"),
+            tools=options.get("tools"),
+            has_operator=options.get("operator") is not None,
+        )
         text = options.get("input")
         self.inputs = RunInputs(
             args=_argument_string(args),
             input=None if text is None else _text("input", text),
             default_model=models[None].info if None in models else None,
             roles={role: model.info for role, model in models.items() if role is not None},
-            plugins=tuple(PluginInfo(name, tuple(plugin.tools())) for name, plugin in plugins.items()),
             limits=settings.limits(prompt, env),
             seed=int.from_bytes(os.urandom(16)) if settings.seed is None else settings.seed,
             started_at=datetime.now(UTC),
             execution=os.urandom(8).hex(),
         )
-        if plugins:
-            catalog = Catalog(prompt, self.inputs.plugins)
-            for id in sorted(catalog.specs.keys() - catalog.tools.keys()):
-                logger.warning("the tool %s cannot be offered to a model, as its wire name is taken", id)
-        self._store = _store(options.get("store"), settings.max_store_bytes)
+        store = options.get("store")
+        if store is None and settings.store is not None:
+            store = Path(settings.store)
+        self._store = _store(store, settings.max_store_bytes)
         self._listener = _guarded(options.get("on_event"))
         self._performer = Performer(
             models,
-            plugins,
             execution=self.inputs.execution,
+            services=self._guards.services,
+            gate=self._guards.gate,
             context=options.get("context"),
             listener=self._listener,
         )
         self._driver: Driver | None = None
+        self._waiting: asyncio.Task[tuple[PluginInfo, ...]] | None = None
         self._cancellation: str | None = None
 
     async def result(self) -> Result:
         """Run the prompt, once, on the running event loop."""
-        self._driver = Driver(
-            self._prompt,
-            self.inputs,
-            self._performer.perform,
-            store=self._store,
-            max_tool_calls=self.settings.max_tool_calls,
-            listener=self._listener,
-        )
-        if self._cancellation is not None:
-            self._driver.cancel()
         timeout = self.settings.timeout
         timer = None if timeout is None else asyncio.get_running_loop().call_later(timeout, self.time_out)
         try:
+            if self._cancellation is None:
+                await self._take_plugins()
+            self._driver = Driver(
+                self._prompt,
+                self.inputs,
+                self._performer.perform,
+                store=self._store,
+                max_tool_calls=self.settings.max_tool_calls,
+                listener=self._listener,
+            )
+            if self._cancellation is not None:
+                self._driver.cancel()
             return self._concluded(await self._driver.drive())
         except PromptlangError as error:
             self._furnish(error)
@@ -103,8 +118,48 @@ class Execution:
         finally:
             if timer is not None:
                 timer.cancel()
-            for model in self._opened:
-                await model.aclose()
+            try:
+                await self._hosting.aclose()
+            finally:
+                for model in self._opened:
+                    await model.aclose()
+
+    def close_plugins(self) -> None:
+        """Close the plugins that the run installed, from another thread, even if its own is stuck."""
+        self._hosting.close()
+
+    async def _take_plugins(self) -> None:
+        installs = self._hosting.open()
+        plugins = await self._ready(installs)
+        if self._cancellation is not None:
+            return
+        self._performer.plugins = {each.name: each.plugin for each in installs if each.plugin is not None}
+        self.inputs = replace(self.inputs, plugins=plugins)
+        catalog = Catalog(self._prompt, plugins)
+        for id in sorted(catalog.specs.keys() - catalog.tools.keys()):
+            why = (
+                "wire name is taken"
+                if isinstance(catalog.specs[id].parameters, dict)
+                else "schema is no object"
+            )
+            logger.warning("the tool %s cannot be offered to a model, as its %s", id, why)
+        if not catalog.gaps:  # else the missing plugin is the thing to report
+            self._guards.verify(catalog.specs)
+
+    async def _ready(self, installs: list[Install]) -> tuple[PluginInfo, ...]:
+        """Wait for the plugins. A cancel ends the wait with none."""
+        survey = self._hosting.survey(installs, self._guards.services)
+        if not any(map(must_wait, installs)):
+            return await survey
+        self._waiting = waiting = asyncio.create_task(survey)
+        if self._cancellation is not None:
+            waiting.cancel()
+        try:
+            await asyncio.wait([waiting])
+        finally:
+            self._waiting = None
+            waiting.cancel()
+        return () if waiting.cancelled() and self._cancellation is not None else waiting.result()
 
     def usage(self) -> RunUsage:
         return self._performer.meter.total()
@@ -115,6 +170,9 @@ class Execution:
 
     def cancel(self, why: str = "the run was cancelled") -> None:
         self._cancellation = self._cancellation or why
+        if (waiting := self._waiting) is not None:
+            with suppress(RuntimeError):  # the loop has closed, so the run is over
+                waiting.get_loop().call_soon_threadsafe(waiting.cancel)
         if self._driver is not None:
             self._driver.cancel()
 
@@ -202,21 +260,27 @@ def _argument_string(args: Args) -> str:
     return _text("args", args or "")
 
 
-def _plugins(tools: Mapping[str, Callable[..., Any]] | None) -> dict[str, Plugin]:
-    if tools is None:
-        return {}
-    if not isinstance(tools, Mapping):
-        raise _refusal("tools", "a mapping such as {'crm/lookup': lookup}", tools)
-    from promptlang.plugins.functions import function_plugins
+def _check_types(options: Options) -> None:
+    for name, kind, wanted in (
+        ("tools", Mapping, "a mapping such as {'crm/lookup': lookup}"),
+        ("services", Mapping, "a mapping from id to object"),
+        ("host", HostContext, "a HostContext"),
+    ):
+        if (value := options.get(name)) is not None and not isinstance(value, kind):
+            raise _refusal(name, wanted, value)
+    if options.get("host") is not None:
+        refuse_beside_host(options)
 
-    return function_plugins(tools)
 
-
-def _store(given: Store | Mapping[str, str] | None, max_bytes: int) -> Store:
+def _store(given: Store | Mapping[str, str] | os.PathLike[str] | None, max_bytes: int) -> Store:
     if given is not None and isinstance(given, Store):
         return given
+    if isinstance(given, os.PathLike):
+        from promptlang.host.directory import DirectoryStore
+
+        return DirectoryStore(given)
     if not isinstance(given, Mapping | None):
-        raise _refusal("store", "a Store or a mapping from path to text", given)
+        raise _refusal("store", "a Store, a mapping from path to text, or a folder's pathlib.Path", given)
     store = MemoryStore(max_bytes=max_bytes)
     for path, text in (given or {}).items():
         try:

@@ -1,13 +1,18 @@
 """The keyword arguments of a run, as types."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypeAlias, TypedDict
 
 from promptlang.document import Prompt
 from promptlang.engine import Store
 from promptlang.engine.events import Listener
+from promptlang.host.context import HostContext
 from promptlang.host.protocols import Model
+
+if TYPE_CHECKING:
+    from promptlang.host.approval import Approver
+    from promptlang.host.operator import Operator
 
 Source: TypeAlias = Prompt | str | PathLike[str]
 Args: TypeAlias = str | Mapping[str, Any] | None
@@ -24,12 +29,23 @@ class ModelTable(TypedDict):
     thinks: NotRequired[Literal["never", "always", "on request"]]
 
 
+class InstallTable(TypedDict, total=False):
+    """One install: a package's name, and its config."""
+
+    package: str
+    config: Any
+
+
 class RunOptions(TypedDict, total=False):
     """What a run takes that no settings file can hold. None means absent."""
 
     tools: Mapping[str, Callable[..., Any]] | None
     input: str | None
-    store: Store | Mapping[str, str] | None
+    store: Store | Mapping[str, str] | PathLike[str] | None
+    host: HostContext | None
+    services: Mapping[str, object] | None
+    operator: "Operator | None"
+    approver: "Approver | None"
     context: object
     on_event: Listener | None
     config: str | PathLike[str] | Literal[False] | None
@@ -52,3 +68,6 @@ class Options(RunOptions, total=False):
     max_store_bytes: int | None
     max_reply_bytes: int | None
     silence_timeout: float | None
+    plugins: Mapping[str, InstallTable] | None
+    mcp: str | PathLike[str] | None
+    approve: str | Sequence[str] | None

@@ -27,8 +27,12 @@ def run(prompt: Source, args: Args = None, **options: Unpack[Options]) -> Result
         return _on_new_loop(execution)
     try:
         return in_background(execution).result()
+    except KeyboardInterrupt:  # it must leave nothing running
+        execution.cancel()
+        execution.close_plugins()
+        raise
     finally:
-        execution.cancel()  # a KeyboardInterrupt must not leave it running
+        execution.cancel()
 
 
 class RunHandle:

@@ -22,6 +22,8 @@ MOST_ROUNDS = 1000
 # These say where requests go or which key goes with them, so a file that was only found may not set them.
 # Nor may it pick a `local:` model, which is a file for native code to load.
 NEED_TRUST = frozenset({"base_url", "api_key", "api_key_env"})
+# These start programs or open a folder. In a file, they are relative to it.
+_PATHS = ("mcp", "store")
 
 _DEFAULTS = Limits()
 _STRICT = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
@@ -53,6 +55,34 @@ def _choice(value: object) -> ModelSettings | Model:
 ModelChoice = Annotated[ModelSettings | Model, PlainValidator(_choice)]
 
 
+class InstallSettings(BaseModel):
+    """One install. Its package is by default `promptforge/` and the local name, and checks the config."""
+
+    model_config = _STRICT
+
+    package: str | None = None
+    config: Any = Field(default=None, repr=False)
+
+    def package_for(self, name: str) -> str:
+        return f"promptforge/{name}" if self.package is None else self.package
+
+
+def _patterns(value: object) -> list[str]:
+    patterns: list[Any] = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+    if all(isinstance(pattern, str) for pattern in patterns):
+        return patterns
+    raise ValueError("should be a pattern such as 'crm/*', or a list of them")
+
+
+def _path(value: object) -> str:
+    if isinstance(value, str | os.PathLike) and (path := os.fspath(value)):
+        return path
+    raise ValueError("should be a path")
+
+
+Location = Annotated[str, PlainValidator(_path)]
+
+
 class Settings(BaseModel):
     """Everything that a host can set for a run. None means absent."""
 
@@ -72,6 +102,10 @@ class Settings(BaseModel):
     max_store_bytes: int = Field(default=1 << 30, ge=0)
     max_reply_bytes: int = Field(default=16 << 20, ge=1)
     silence_timeout: float = Field(default=120.0, gt=0)
+    plugins: dict[str, InstallSettings] = {}
+    mcp: Location | None = None
+    approve: Annotated[list[str], PlainValidator(_patterns)] | None = None
+    store: Location | None = None
 
     def limits(self, prompt: Prompt, env: Mapping[str, str]) -> Limits:
         """Return the engine's limits, with the round cap taken from the first source that has one."""
@@ -121,17 +155,22 @@ def resolve(
     """Check and combine the sources. A bad value raises a `Configuration` error, overridden or not."""
     values = {name: value for name, value in given.items() if value is not None}
     if file is not None:
-        _checked(file.values, file.path)
-        if not file.trusted and (names := ", ".join(_needing_trust(file.values))):
+        saved = _checked(file.values, file.path)
+        if not file.trusted and (names := ", ".join(_needing_trust(file.values, saved))):
             raise PromptlangError(
                 "Configuration",
-                f"this file sets {names}, which decides what runs or where keys go. If you trust it, "
-                f"name it: --config {file.path}, config={file.path!r} or the variable PROMPTLANG_CONFIG",
+                f"this file sets {names}, which decides what runs, what it can reach or where keys go. "
+                f"If you trust it, name it: --config {file.path}, config={file.path!r} or the variable PROMPTLANG_CONFIG",
                 file=file.path,
             )
-        if isinstance(roles := values.get("models"), Mapping):
-            values["models"] = {**file.values.get("models", {}), **roles}
-        values = {**file.values, **values}
+        for table in ("models", "plugins"):
+            if isinstance(entries := values.get(table), Mapping):
+                values[table] = {**file.values.get(table, {}), **entries}
+        if saved.approve and "approve" in values:  # one more guard must not lift the file's
+            values["approve"] = saved.approve + (_checked(values, None).approve or [])
+        folder = os.path.dirname(file.path)
+        paths = {name: os.path.join(folder, file.values[name]) for name in _PATHS if name in file.values}
+        values = {**file.values, **paths, **values}
     if "model" not in values and (name := env.get("PROMPTLANG_MODEL")) is not None:
         if not name:
             raise PromptlangError(
@@ -142,8 +181,9 @@ def resolve(
 
 
 def _checked(values: Mapping[str, object], path: str | None) -> Settings:
-    if isinstance(roles := values.get("models"), Mapping):
-        values = {**values, "models": dict(roles)}
+    for table in ("models", "plugins"):
+        if isinstance(entries := values.get(table), Mapping):
+            values = {**values, table: dict(entries)}
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
@@ -161,23 +201,45 @@ def _faults(error: ValidationError) -> Iterator[str]:
     for fault in error.errors():
         place = [str(part) for part in fault["loc"]]
         name, value = ".".join(place), fault["input"]
+        of_plugin = place[0] == "plugins"
         if fault["type"] == "extra_forbidden":
-            known = (Settings if len(place) == 1 else ModelSettings).model_fields
-            yield f"there is no setting {name}{spelling_hint(place[-1], known)}"
+            table = Settings if len(place) == 1 else InstallSettings if of_plugin else ModelSettings
+            hint = spelling_hint(place[-1], table.model_fields)
+            if table is InstallSettings and not hint:
+                hint = f" (a package's own settings go in plugins.{place[1]}.config)"
+            yield f"there is no setting {name}{hint}"
         elif fault["type"] == "missing":
             yield f"the setting {name} is missing"
         else:
             # A key stays out of the message, and so does any container, which might hold one.
-            plain = isinstance(value, str | int | float) and place[-1] != "api_key"
+            plain = isinstance(value, str | int | float) and place[-1] != "api_key" and not of_plugin
             shown = f"{value!r:.80}" if plain else f"of type {type(value).__name__}"
             rule = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            if fault["type"] == "model_type":
+                rule = "should be a table"
             yield f"the setting {name} is {shown}: {rule}"
 
 
-def _needing_trust(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def _needing_trust(values: Mapping[str, Any], settings: Settings) -> Iterator[str]:
+    yield from _routing({name: value for name, value in values.items() if name not in ("plugins", *_PATHS)})
+    yield from (name for name in _PATHS if name in values)
+    for name, install in settings.plugins.items():
+        if install.package_for(name) != f"promptforge/{name}" or name not in (
+            "web",
+            "user-input",
+            "subagents",
+        ):
+            yield f"plugins.{name}"
+        elif name == "web" and install.config is not None:
+            from promptlang.api.trust import loosening
+
+            yield from (f"plugins.web.config{key}" for key in loosening(install.config))
+
+
+def _routing(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for name, value in values.items():
         if isinstance(value, Mapping):
-            yield from _needing_trust(value, f"{prefix}{name}.")
+            yield from _routing(value, f"{prefix}{name}.")
         elif name in NEED_TRUST or (isinstance(value, str) and value.startswith("local:")):
             yield prefix + name
 

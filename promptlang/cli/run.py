@@ -2,12 +2,19 @@
 
 import atexit
 import gc
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import click
 
 if TYPE_CHECKING:
     from promptlang.api.options import Options
+
+
+def _folder(ctx: click.Context, param: click.Parameter, value: str | None) -> Path | None:
+    if value == "":  # an unset shell variable must not open the current folder to the prompt
+        raise click.BadParameter("it is empty; the current folder is `.`")
+    return None if value is None else Path(value)
 
 
 @click.command()
@@ -33,6 +40,20 @@ if TYPE_CHECKING:
 @click.option("--tool-max-rounds", type=int, metavar="N", help="Rounds in one models.loop.  [default: 20]")
 @click.option("--max-tool-calls", type=int, metavar="N", help="Tool calls at once.  [default: 10]")
 @click.option("--seed", type=int, metavar="N", help="Fix the run's random seed.")
+@click.option(
+    "--store",
+    type=click.Path(file_okay=False),
+    callback=_folder,
+    metavar="DIR",
+    help="Keep the store in this folder, and not in memory.",
+)
+@click.option("--mcp", metavar="FILE", help="Install the servers of this mcp.json as plugins.")
+@click.option(
+    "--approve",
+    multiple=True,
+    metavar="PATTERN",
+    help="Ask before each call of these tools, such as 'crm/*'.",
+)
 @click.option("--config", metavar="FILE", help="Read settings from this file, and trust it.")
 @click.option("--progress/--no-progress", default=True, help="Show live progress on a terminal.")
 @click.pass_context
@@ -57,5 +78,6 @@ def run(
     atexit.register(gc.freeze)
     from promptlang.cli.session import run_file
 
+    settings["approve"] = settings["approve"] or None
     options = cast("Options", settings)
     ctx.exit(run_file(file, args, flags, input=input, output=output, progress=progress, options=options))

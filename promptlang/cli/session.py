@@ -1,5 +1,6 @@
 """The work of `promptlang run`: from a file and flags to a result on standard output."""
 
+import sys
 from collections.abc import Sequence
 from typing import BinaryIO
 
@@ -10,6 +11,7 @@ from promptlang.cli import INTERRUPTED
 from promptlang.cli.arguments import arguments, synopsis
 from promptlang.cli.display import Display, open_display
 from promptlang.cli.files import check_output, print_result, read_input, write_output
+from promptlang.cli.operator import terminal_operator
 from promptlang.cli.terminal import describe
 from promptlang.cli.watchdog import Stuck, abandon, watched
 from promptlang.document import Prompt, load
@@ -38,7 +40,10 @@ def run_file(
     with open_display(progress=progress) as display:
         given = arguments(prompt.frontmatter, args, flags)
         text = None if input is None else read_input(input)
-        execution = Execution(prompt, given, options | {"input": text, "on_event": display.on_event})
+        stdin_taken = input is not None and input is getattr(sys.stdin, "buffer", None)
+        operator = terminal_operator(display, stdin_taken=stdin_taken)
+        options = options | {"input": text, "on_event": display.on_event, "operator": operator}
+        execution = Execution(prompt, given, options)
         if output is None and (declared := prompt.frontmatter.output) is not None:
             display.say(f"This prompt writes {declared.path}, which is kept only with --output FILE.")
         if prompt.library is None and not any(section.blocks for section in prompt.walk()):
@@ -55,7 +60,10 @@ def run_file(
         except Stuck as stuck:
             display.say("Interrupted." if stuck.interrupted else describe(execution.cancelled()))
             display.summarize(execution.usage())
-            abandon(INTERRUPTED if stuck.interrupted else 1)
+            try:
+                execution.close_plugins()
+            finally:
+                abandon(INTERRUPTED if stuck.interrupted else 1)
         finally:
             display.summarize(execution.usage())
 

@@ -23,15 +23,18 @@ from promptlang.engine import (
     Stop,
     Store,
     ToolRequest,
+    ToolStore,
 )
 from promptlang.engine.events import Listener
+from promptlang.host.callstore import CallStore
 from promptlang.host.slices import Slicer
 from promptlang.host.slots import Slots
 
 # How long cancelled work gets to run its clean-up once the run is over.
 UNWIND_SECONDS = 0.05
 
-Perform: TypeAlias = Callable[[Effect], Awaitable[Answer]]
+# Takes an effect, and a way to get the store of a tool call by its id.
+Perform: TypeAlias = Callable[[Effect, Callable[[int], ToolStore]], Awaitable[Answer]]
 
 # The event loop holds tasks weakly, and a dropped one may outlive its run.
 _unwinding: set[asyncio.Task[None]] = set()
@@ -60,7 +63,7 @@ class Driver:
         self._out: dict[int, asyncio.Task[None] | None] = {}
         self._inbox: list[Input] = []
         self._waiter: asyncio.Future[None] | None = None
-        self._stepping = self._stopping = self._cancelled = False
+        self._stepping = self._stopping = False
         self._fault: BaseException | None = None
 
     async def drive(self) -> Outcome:
@@ -80,7 +83,6 @@ class Driver:
 
     def cancel(self) -> None:
         """End the run as cancelled, whatever the prompt catches."""
-        self._cancelled = True
         self._run.cancel()
         self._on_loop(self._wake)
 
@@ -102,7 +104,7 @@ class Driver:
                 raise self._fault
             if not isinstance(result, Pending):
                 return result
-            if self._cancelled:
+            if self._run.decided:
                 continue
             self._dispatch(result)
             if not self._inbox:
@@ -129,7 +131,7 @@ class Driver:
 
     async def _answer(self, effect: Effect) -> None:
         try:
-            answer = await self._perform(effect)
+            answer = await self._perform(effect, self._call_store)
         except BaseException as error:
             if effect.id in self._out:
                 self._fault = error
@@ -140,6 +142,17 @@ class Driver:
             self._slots.remove(effect.id)
             self._inbox.append((effect.id, answer))
             self._wake()
+
+    def _call_store(self, effect: int) -> ToolStore:
+        def after_use() -> None:
+            if self._run.decided and effect in self._out:  # a conflict: the tool may not go on
+                self._drop(effect)
+                self._wake()
+
+        def current() -> ToolStore | None:
+            return self._run.tool_store(effect) if effect in self._out else None
+
+        return CallStore(self._loop, self._thread, current, after_use)
 
     def _drop(self, effect: int) -> asyncio.Task[None] | None:
         self._slots.remove(effect)

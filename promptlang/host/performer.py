@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
 
 from promptlang.engine import (
     Answer,
@@ -11,14 +13,20 @@ from promptlang.engine import (
     ModelFailure,
     ModelReply,
     ModelRequest,
+    StoreError,
     Timer,
     ToolFailure,
+    ToolOutput,
     ToolRequest,
+    ToolStore,
 )
 from promptlang.engine.events import Listener, TextStreamed, ToolStarted
 from promptlang.errors import PromptlangError
-from promptlang.host.protocols import Model, OnText, Plugin, ToolContext, ToolError
+from promptlang.host.protocols import Model, OnText, Plugin, Services, ToolContext, ToolError
 from promptlang.host.usage import Meter
+
+if TYPE_CHECKING:
+    from promptlang.host.approval import Gate
 
 logger = logging.getLogger("promptlang")
 
@@ -29,26 +37,29 @@ class Performer:
     def __init__(
         self,
         models: Mapping[str | None, Model],
-        plugins: Mapping[str, Plugin],
         *,
         execution: str,
+        services: Services,
+        gate: "Gate | None" = None,
         context: object = None,
         listener: Listener | None = None,
     ) -> None:
         self._models = models
-        self._plugins = plugins
+        self.plugins: Mapping[str, Plugin] = {}
+        self._services = services
+        self._gate = gate
         self._execution = execution
         self._context = context
         self._listener = listener
         self.meter = Meter()
 
-    async def perform(self, effect: Effect) -> Answer:
+    async def perform(self, effect: Effect, store_of: Callable[[int], ToolStore]) -> Answer:
         """Answer an effect. An exception from here ends the run."""
         match effect:
             case ModelRequest():
                 return await self._round(effect)
             case ToolRequest():
-                return await self._call(effect)
+                return await self._call(effect, partial(store_of, effect.id))
             case Timer():
                 await asyncio.sleep(effect.seconds)
                 return Elapsed()
@@ -75,13 +86,29 @@ class Performer:
             return None
         return lambda text, reasoning: listener(TextStreamed(request.origin, request.id, text, reasoning))
 
-    async def _call(self, request: ToolRequest) -> Answer:
-        if self._listener is not None:
-            self._listener(ToolStarted(request.origin, request.id))
-        tool = request.tool
-        context = ToolContext(self._context, tool, self._execution, request.origin, request.turn is not None)
+    async def _call(self, request: ToolRequest, open_store: Callable[[], ToolStore]) -> Answer:
+        tool, listener = request.tool, self._listener
         try:
-            return await self._plugins[tool.partition("/")[0]].call(context, request.arguments)
+            # Every call of a catalog tool comes through here, whoever asked for it.
+            if self._gate is not None and (refusal := await self._gate.check(request, listener)) is not None:
+                return ToolFailure(refusal)
+            if listener is not None:
+                listener(ToolStarted(request.origin, request.id))
+            context = ToolContext(
+                self._context,
+                tool,
+                self._execution,
+                request.origin,
+                request.turn is not None,
+                self._services,
+                listener or _unheard,
+                request.id,
+                open_store,
+            )
+            output = await self.plugins[tool.partition("/")[0]].call(context, request.arguments)
+            if not isinstance(output, ToolOutput) or not isinstance(output.text, str):
+                raise TypeError(f"call() returned a {type(output).__name__}, not a ToolOutput of text")
+            return output
         except ToolError as error:
             return ToolFailure(str(error).encode(errors="replace").decode())
         except (Exception, asyncio.CancelledError) as error:
@@ -89,9 +116,13 @@ class Performer:
             return ToolFailure(f"the tool {tool} failed")
 
 
+def _unheard(event: object) -> None:
+    pass
+
+
 def _report(error: BaseException, culprit: str) -> None:
-    """Log an unexpected exception, but let through the cancellation of a dropped effect."""
+    """Log an unexpected exception, but let through what a dropped effect raises because it was dropped."""
     task = asyncio.current_task()
-    if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
+    if isinstance(error, asyncio.CancelledError | StoreError) and task is not None and task.cancelling():
         raise error
     logger.error("%s raised an exception", culprit, exc_info=error)

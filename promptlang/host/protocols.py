@@ -4,7 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
-from promptlang.engine import ModelFailure, ModelInfo, ModelReply, ModelRequest, Origin, ToolOutput, ToolSpec
+from promptlang.engine import (
+    ModelFailure,
+    ModelInfo,
+    ModelReply,
+    ModelRequest,
+    Origin,
+    ToolOutput,
+    ToolSpec,
+    ToolStore,
+)
 from promptlang.engine.events import Listener
 
 if TYPE_CHECKING:
@@ -61,6 +70,14 @@ class ToolContext(Generic[T]):
     # Sends an event to the run's listener. `effect` is the id that this call has in events.
     emit: Listener = field(default=lambda event: None, repr=False)
     effect: int = 0
+    open_store: Callable[[], ToolStore] | None = field(default=None, repr=False)
+
+    @property
+    def store(self) -> ToolStore:
+        """The run's store, under this call's own identity. Any thread may use it until the call ends."""
+        if self.open_store is None:
+            raise RuntimeError("this ToolContext belongs to no run, so it has no store")
+        return self.open_store()
 
 
 class ToolError(Exception):

@@ -1,12 +1,8 @@
 """Python functions as tools."""
 
-import asyncio
-import contextvars
 import inspect
 import re
-import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import WRAPPER_ASSIGNMENTS, partial
 from types import MethodType
@@ -18,12 +14,12 @@ from pydantic_core import to_json
 from promptlang.engine import ToolOutput, ToolSpec
 from promptlang.errors import PromptlangError
 from promptlang.host.protocols import Plugin, ToolContext
+from promptlang.host.registry import TOOL_ID
+from promptlang.host.threads import in_thread
 from promptlang.plugins.signatures import Parameters, parameters_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-TOOL_ID = re.compile(r"[a-z0-9_.-]+(/[a-z0-9_.-]+)+")
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,7 @@ def tool(
 
 
 class FunctionPlugin(Plugin):
-    """The functions whose ids begin with one plugin name."""
+    """A plugin made of functions, by tool id. Their signatures and docstrings describe the tools."""
 
     def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._specs: list[ToolSpec] = []
@@ -113,7 +109,7 @@ class FunctionPlugin(Plugin):
         if is_async:
             value = declared.function(*args, **kwargs)
         else:
-            value = await _in_thread(partial(declared.function, *args, **kwargs))
+            value = await in_thread(partial(declared.function, *args, **kwargs))
         if inspect.isawaitable(value):
             value = await value
         if isinstance(value, str):
@@ -126,7 +122,7 @@ def function_plugins(tools: Mapping[str, Callable[..., Any]]) -> dict[str, Plugi
     """Install one plugin for each first segment of the ids."""
     grouped: dict[str, dict[str, Callable[..., Any]]] = {}
     for id, function in tools.items():
-        if not isinstance(id, str) or not TOOL_ID.fullmatch(id):
+        if not isinstance(id, str) or not re.fullmatch(TOOL_ID, id):
             raise PromptlangError(
                 "Configuration",
                 f"{id!r} is not a tool id: write plugin/name, such as crm/lookup, in a-z 0-9 - _ and .",
@@ -148,29 +144,3 @@ def _declared(function: Callable[..., Any]) -> Tool[..., Any]:
 
 def _described(function: Callable[..., Any]) -> str:
     return inspect.getdoc(function.func if isinstance(function, partial) else function) or ""
-
-
-async def _in_thread(work: Callable[[], R]) -> R:
-    """Run blocking work on a daemon thread of its own.
-
-    A pool would hold calls below the run's cap, and would make the run and the process wait for a
-    dropped call, since a thread cannot be cancelled.
-    """
-    loop = asyncio.get_running_loop()
-    done = asyncio.Event()
-    values: list[R] = []
-    errors: list[BaseException] = []
-
-    def target() -> None:
-        try:
-            values.append(work())
-        except BaseException as error:
-            errors.append(error)
-        with suppress(RuntimeError):  # the call was dropped, and the loop has closed since
-            loop.call_soon_threadsafe(done.set)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(target,), daemon=True).start()
-    await done.wait()
-    if errors:
-        raise errors.pop()
-    return values[0]

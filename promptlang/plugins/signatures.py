@@ -34,7 +34,9 @@ class Parameters:
             named = self.adapter.validate_python(arguments)
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-            raise ToolError(f"bad arguments for {context.tool}: {'; '.join(faults)}") from None
+            raise ToolError(
+                f"bad arguments for {context.tool}: {'; '.join(faults)}", "InvalidArguments"
+            ) from None
         for name in self.fixed:
             named.pop(name, None)  # `**kwargs` lets any name through
         for name in self.contexts:

@@ -1,0 +1,39 @@
+"""Turns a run's options into its services and its approval gate."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from promptlang.api.options import Options
+from promptlang.api.settings import Settings
+from promptlang.host.protocols import Services
+from promptlang.host.registry import INPUT_BROKER
+
+if TYPE_CHECKING:
+    from promptlang.host.approval import Gate
+
+
+class Guards:
+    """Who a run can ask, and which calls must wait for a yes."""
+
+    def __init__(self, options: Options, settings: Settings) -> None:
+        services = dict(options.get("services") or {})
+        operator, approver = options.get("operator"), options.get("approver")
+        broker = None
+        if operator is not None or INPUT_BROKER in services:
+            from promptlang.host.operator import Broker
+
+            broker = Services(services).get(INPUT_BROKER, Broker) if operator is None else Broker(operator)
+            services[INPUT_BROKER] = broker
+        self.services = Services(services)
+        self.gate: Gate | None = None
+        self._given: Gate | None = None
+        if settings.approve is not None or approver is not None:
+            from promptlang.host import approval
+
+            self.gate = approval.Gate(settings.approve, approver, broker)
+            self._given = approval.Gate(options.get("approve"), None, None)
+
+    def verify(self, tool_ids: Iterable[str]) -> None:
+        """Refuse an `approve=` pattern that guards nothing. A file's patterns serve other prompts too."""
+        if self._given is not None:
+            self._given.verify(tool_ids)

@@ -1,0 +1,73 @@
+"""`promptlang plugins`: the packages that can be installed, and the tools of those that are."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+
+import click
+
+from promptlang.api.hosting import Hosting
+from promptlang.api.settings import InstallSettings, Settings, read_file, resolve
+from promptlang.cli.display import open_display
+from promptlang.cli.terminal import printable
+from promptlang.engine import PluginInfo
+from promptlang.host.installs import survey
+from promptlang.host.registry import PackageRegistry
+
+_SUMMARY_WIDTH = 100
+
+
+@click.command()
+@click.argument("packages", nargs=-1, metavar="[PACKAGE]...")
+@click.option("--mcp", metavar="FILE", help="Start the servers of this mcp.json, and list their tools.")
+@click.option("--config", metavar="FILE", help="Read settings from this file, and trust it.")
+def plugins(packages: tuple[str, ...], mcp: str | None, config: str | None) -> None:
+    """List plugin packages, and under each its installs and their tools.
+
+    A third-party package is loaded only if the settings install it, or if it is named as a PACKAGE.
+    """
+    with open_display(progress=False):
+        settings = resolve({"mcp": mcp}, env=os.environ, file=read_file(config, os.environ))
+        listed = PackageRegistry.discover().list()
+        installs = dict(settings.plugins)
+        configured = {install.package_for(name) for name, install in installs.items()}
+        for named in packages:
+            if named not in configured:
+                name = named.rpartition("/")[2]
+                installs[named.replace("/", ".") if name in installs else name] = InstallSettings(
+                    package=named
+                )
+        found = asyncio.run(_installed(settings.model_copy(update={"plugins": installs})))
+    width = max(len(package.name) for package, _ in listed)
+    for package, kind in listed:
+        if not packages or package.name in packages:
+            click.echo(
+                printable(f"{package.name:{width}}  {kind:10}  {_summary(package.description)}".rstrip())
+            )
+            for info in found.get(package.name, ()):
+                click.echo(printable("\n".join(_lines(info))))
+
+
+async def _installed(settings: Settings) -> dict[str, list[PluginInfo]]:
+    """The plugins of a prompt that declares them all, by package."""
+    hosting = Hosting({"web", "user-input", *settings.plugins}, settings)
+    found: dict[str, list[PluginInfo]] = {}
+    try:
+        installs = hosting.open()
+        for install, info in zip(installs, await survey(installs, None), strict=True):
+            found.setdefault(install.package, []).append(info)
+    finally:
+        await hosting.aclose()
+    return found
+
+
+def _lines(info: PluginInfo) -> Iterator[str]:
+    yield f"  {info.name} {info.problem}" if info.problem else f"  installed as {info.name}"
+    width = max((len(tool.id) for tool in info.tools), default=0)
+    for tool in sorted(info.tools, key=lambda tool: tool.id):
+        yield f"    {tool.id:{width}}  {_summary(tool.description)}".rstrip()
+
+
+def _summary(description: str) -> str:
+    line = description.strip().partition("\n")[0]
+    return line if len(line) <= _SUMMARY_WIDTH else f"{line[: _SUMMARY_WIDTH - 3]}..."

@@ -1,0 +1,149 @@
+"""Plugins from the command line: real distributions, clean-up, and what a plain run loads."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+from hatchling.build import build_wheel
+from installer import install
+from installer.destinations import SchemeDictionaryDestination
+from installer.sources import WheelFile
+from markdown_it import MarkdownIt
+
+PAGE = Path(__file__).parent.parent / "docs/plugins.md"
+
+CHILD = """
+import subprocess, sys
+from pathlib import Path
+from promptlang import Package, Plugin
+
+Path("imported").touch()
+
+class Child(Plugin):
+    def __init__(self, *args):
+        self.process = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(20)"], stderr=-3)
+        Path("pid").write_text(str(self.process.pid))
+
+    async def aclose(self):
+        self.process.kill()
+        self.process.wait()
+
+package = Package("acme/child", Child)
+"""
+
+
+@pytest.fixture
+def install_project(folder, monkeypatch):
+    """Builds a project's wheel and installs it where this test's subprocesses will find it."""
+    site = folder / "site"
+    monkeypatch.setenv("PYTHONPATH", str(site))
+
+    def build(project):
+        with chdir(project):
+            wheel = folder / build_wheel(str(folder))
+        with WheelFile.open(wheel) as source:
+            install(source, SchemeDictionaryDestination({"purelib": str(site)}, sys.executable, "posix"), {})
+
+    return build
+
+
+@pytest.fixture
+def child(folder, install_project):
+    """Offers `acme/child`, which keeps a process, and `acme/gone`, whose module is missing."""
+    (project := folder / "project").mkdir()
+    (project / "child.py").write_text(CHILD)
+    (project / "pyproject.toml").write_text(
+        "[project]\nname = 'child'\nversion = '1'\ndescription = 'Keeps a process'\n"
+        "[project.entry-points.'promptlang.plugins']\n'acme/child' = 'child:package'\n"
+        "'acme/gone' = 'gone:package'\n'promptforge/web' = 'child:package'"
+    )
+    install_project(project)
+    (folder / "a.toml").write_text("plugins.child.package = 'acme/child'")
+
+
+def python(*args, stdin=subprocess.DEVNULL):
+    return subprocess.run([sys.executable, *args], stdin=stdin, capture_output=True, text=True, timeout=30)
+
+
+def test_the_manuals_plugin_is_installed_and_runs(folder, install_project):
+    fences = [
+        fence for fence in MarkdownIt().parse(PAGE.read_text(encoding="utf-8")) if fence.type == "fence"
+    ]
+    (project := folder / "dice").mkdir()
+    for fence in fences:
+        if "title=" in fence.info:
+            (folder / shlex.split(fence.info)[1].removeprefix("title=")).write_text(fence.content)
+    assert sum(len(file.read_text().splitlines()) for file in project.iterdir()) < 30
+    install_project(project)
+    examples = [fence for fence in fences if fence.info in ("python", "console")]
+    assert len(examples) == 3
+    for fence in examples:
+        line, _, printed = fence.content.removeprefix("$ ").partition("\n")
+        if fence.info == "python":
+            done, printed = python("-c", fence.content), ""
+        else:
+            done = python("-m", *shlex.split(line))
+        assert done.stderr + done.stdout == printed
+
+
+@pytest.mark.usefixtures("child")
+def test_a_package_is_loaded_only_when_installed_by_name(folder):
+    listing = python("-m", "promptlang", "plugins")
+    rows = [line.split(None, 2) for line in listing.stdout.splitlines()]
+    assert ["acme/child", "EntryPoint", "Keeps a process"] in rows
+    assert ["promptforge/web", "Linked", "Search the web and fetch pages"] in rows
+    assert {"web/fetch", "user-input/ask"} < {row[0] for row in rows}
+    assert "an entry point of child is ignored" in listing.stderr
+    assert not (folder / "imported").exists()
+    named = python("-m", "promptlang", "plugins", "acme/child", "acme/gone").stdout
+    assert "installed as child" in named and "gone is unavailable: ModuleNotFoundError" in named
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((folder / "pid").read_text()), 0)
+
+
+@pytest.mark.usefixtures("child")
+@pytest.mark.parametrize(
+    ("front", "lua"),
+    [
+        ("command", "while true do end"),
+        ("command", "('a'):rep(400):find('.-.-.-.-b')"),
+        ("library", "while true do end"),
+    ],
+)
+def test_ctrl_c_leaves_no_process(folder, script, front, lua):
+    (folder / "p.md").write_text(script(f"store.write('begun', ''); {lua}").source)
+    command = ["-m", "promptlang", "run", "p.md", "--config", "a.toml", "--store", "kept"]
+    if front == "library":
+        call = "promptlang.run('p.md', config='a.toml', store=pathlib.Path('kept'))"
+        command = ["-c", f"import pathlib, promptlang; {call}"]
+    with subprocess.Popen([sys.executable, *command], stdin=subprocess.DEVNULL) as process:
+        try:
+            while not (folder / "kept/begun").exists():
+                assert process.poll() is None
+                time.sleep(0.01)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(10) in (130, -signal.SIGINT)
+        finally:
+            process.kill()
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((folder / "pid").read_text()), 0)
+
+
+@pytest.mark.parametrize("stdin", [subprocess.DEVNULL, subprocess.PIPE])
+def test_a_plain_run_imports_nothing_for_plugins(folder, script, stdin):
+    (folder / "p.md").write_text(script("return 'ok'").source)
+    run = "from promptlang.cli import main; main(['run', 'p.md', '--model=openai:x'], standalone_mode=False)"
+    done = python("-c", f"{run}; import sys; print(*sys.modules)", stdin=stdin)
+    result, *modules = done.stdout.split()
+    assert result == "ok"
+    spared = ["mcp", "aiohttp", "lxml", "prompt_toolkit", "tomllib", "promptlang.host.approval"]
+    spared += [f"promptlang.plugins.{name}" for name in ("web", "mcp", "functions")]
+    if stdin == subprocess.DEVNULL:  # a pipe is an operator, which installs user-input
+        spared.append("promptlang.plugins")
+    assert not {*spared, "promptlang.host.directory"} & set(modules)
