@@ -13,7 +13,7 @@ import promptlang
 
 SENTENCE = "The lighthouse keeper wrote in his log every night, whatever the weather, for forty years. "
 ARTICLE = f"""<html><head><title>Log</title><script>var secret = 1</script></head><body>
-<div class="menu"><a href="/">Home page</a></div>
+<header><h1>Log</h1></header><div class="menu"><a href="/">Home page</a></div>
 <article><h2>The keeper</h2><p>{SENTENCE * 3}</p><p>{SENTENCE * 2}<a href="more">snake_case</a></p></article>
 <div class="footer">All rights reserved</div></body></html>"""
 SLOW_PAGE = "<p>start</p><ol>" + "<li>an item</li>" * 60_000
@@ -45,8 +45,8 @@ def processes(monkeypatch):
 
 def test_html_comes_back_as_markdown_from_one_worker_that_ends_with_the_host(web, site, processes):
     host, url = web.host(), site.page("/a/log", ARTICLE, "text/html")
-    article = web.fetch(url + "?day=1#top", host)
-    assert article.startswith(f"url: {url}?day=1\ntruncated: false\nextraction: readability\n\n")
+    article = web.fetch(url + "?day=1%2F2#top", host)
+    assert article.startswith(f"url: {url}?day=1%2F2\ntruncated: false\nextraction: readability\n\n# Log\n")
     assert "## The keeper" in article and f"[snake_case]({site.url}/a/more)" in article
     assert "Home page" not in article and "All rights" not in article
     whole = web.fetch(url, host, raw=True)
@@ -148,6 +148,7 @@ def test_a_request_carries_nothing_of_the_users(web, site, monkeypatch):
         ("application/ld+json", b'{"a":  1}', '{"a":  1}'),
         ("Text/XML; charset=UTF-8", b"<a/>", "<a/>"),
         ('text/csv; charset="latin1"', b"\x93caf\xe9", "\u201ccafé"),
+        ("text/plain; charset*=x''%ff; charset*0=a", b"odd", "odd"),
         ("text/plain", b"\xef\xbb\xbfa\xffb", "a\ufffdb"),
         ("text/html", b"<!-- <meta charset=utf-8> --><meta charset='koi8-r'>\xc4\xc1", "да"),
         ("text/html; charset=utf-8", "<meta charset=koi8-r>да".encode(), "да"),

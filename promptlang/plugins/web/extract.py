@@ -38,6 +38,16 @@ def _markdown(html: str) -> str:
     ).strip()
 
 
+def _headline(page: lxml.html.HtmlElement, article: str) -> str:
+    """Return the page's headline, if the article left it out: an `h1` that the title repeats."""
+    title = " ".join(page.findtext(".//title", "").split())
+    headings = (" ".join(h1.text_content().split()).rstrip("¶# ") for h1 in page.iter("h1"))
+    headline = next((text for text in headings if text and title.startswith(text)), "")
+    opening = article.partition("\n")[0]
+    kept = (opening.startswith("#") and headline in opening) or f"# {headline}\n" in article
+    return "" if kept or not headline else f"# {headline}\n\n"
+
+
 def _extract(html: str, url: str, raw: bool) -> tuple[str, str]:
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True)
     page = lxml.html.document_fromstring(html.encode(), parser=parser)
@@ -53,7 +63,7 @@ def _extract(html: str, url: str, raw: bool) -> tuple[str, str]:
         with suppress(Exception):
             article = _markdown(Document(whole).summary(html_partial=True))
             if len(article.encode()) >= _MIN_ARTICLE_BYTES:
-                return "readability", article
+                return "readability", _headline(page, article) + article
     return "raw-html", _markdown(whole)
 
 

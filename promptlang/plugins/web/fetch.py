@@ -4,7 +4,6 @@ import asyncio
 import re
 import socket
 from dataclasses import dataclass
-from email.message import Message
 from typing import Literal, TypeAlias
 
 import aiohttp
@@ -24,6 +23,7 @@ _Kind: TypeAlias = Literal["html", "data", "text"]
 _EXTRACTION_SECONDS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MEDIA_TYPE = re.compile(r"(application|text)/(?:[\w!#$&^.+-]+\+)?([\w!#$&^.-]+)", re.ASCII)
+_CHARSET = re.compile(r""";\s*charset\s*=[\s"']*([!#-&(-:<-~]+)""", re.IGNORECASE)
 _META_CHARSET = re.compile(
     rb"""<!--.*?(?:-->|\Z)|<meta\s[^<>]*?charset\s*=[\s"']*([\w.:-]+)""", re.IGNORECASE | re.DOTALL
 )
@@ -126,9 +126,8 @@ async def _read(reply: aiohttp.ClientResponse, policy: Policy, url: URL) -> _Pag
     body = await http.read(reply, cap)
     if kind != "text" and len(body) > cap:
         raise too_large
-    header = Message()
-    header["Content-Type"] = content_type
-    label = header.get_content_charset() or (kind == "html" and _meta_charset(body)) or "utf-8"
+    declared = _CHARSET.search(content_type)
+    label = (declared and declared[1]) or (kind == "html" and _meta_charset(body)) or "utf-8"
     if (charset := webencodings.lookup(label)) is None:
         raise _SoftFailure(f"the charset {label[:64]!a} is unknown")
     return _Page(url, kind, webencodings.decode(body[:cap], charset)[0], len(body) > cap)

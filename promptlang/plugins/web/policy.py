@@ -22,6 +22,7 @@ _RANGES = """
 _BLOCKED = tuple(map(ip_network, _RANGES.split()))
 
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
+_QUERY = re.compile(r"[\w.~!$&'()*+,;=:@/?%-]+", re.ASCII)
 # As in browsers, a host that ends in a number is an IPv4 address in one notation or another.
 _NUMBER = re.compile(r"\d+|0x[0-9a-f]*")
 
@@ -61,7 +62,7 @@ def checked_url(policy: Policy, text: str, redirected_from: "URL | None" = None)
 
     try:
         # The URL class drops an empty userinfo and some brackets, so those are looked for in the text.
-        authority, url = urlsplit(text.strip()).netloc, URL(text.strip())
+        (_, authority, _, query, _), url = urlsplit(text.strip()), URL(text.strip())
         if redirected_from is not None:
             url = redirected_from.join(url)
         host, port = url.raw_host or "", url.port
@@ -81,4 +82,6 @@ def checked_url(policy: Policy, text: str, redirected_from: "URL | None" = None)
         raise BrokenRule(f"port {port} is not allowed")
     if "[" in authority or _NUMBER.fullmatch(_plain(host).rpartition(".")[2]):
         raise BrokenRule("the host must be a name, not an IP address literal")
-    return url.with_fragment(None)
+    url = url.with_fragment(None)
+    # A valid query goes as it was written, since normalising its escapes would break a signed link.
+    return URL(f"{url.with_query(None)}?{query}", encoded=True) if _QUERY.fullmatch(query) else url
