@@ -23,7 +23,8 @@ def refusal(*args, **options):
 
 
 def test_the_typed_keywords_are_the_settings():
-    assert Options.__annotations__.keys() - RunOptions.__annotations__.keys() == Settings.model_fields.keys()
+    settings = Options.__annotations__.keys() - RunOptions.__annotations__.keys()
+    assert settings | {"store"} == Settings.model_fields.keys()  # `store=` takes more than a file can say
 
 
 def test_argument_then_file_then_environment(script, folder, echo_server):

@@ -160,7 +160,8 @@ def resolve(
             raise PromptlangError(
                 "Configuration",
                 f"this file sets {names}, which decides what runs, what it can reach or where keys go. "
-                f"If you trust it, name it: --config {file.path}, config={file.path!r} or the variable PROMPTLANG_CONFIG",
+                f"If you trust it, name it: --config {file.path}, config={file.path!r} "
+                "or the variable PROMPTLANG_CONFIG",
                 file=file.path,
             )
         for table in ("models", "plugins"):
