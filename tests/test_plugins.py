@@ -312,6 +312,17 @@ def test_approve_adds_to_the_files_patterns_and_must_match(script, folder):
         promptlang.run(prompt, tools=tools, approve="t/c")
 
 
+@pytest.mark.parametrize(
+    ("pattern", "warns"),
+    [(typo, True) for typo in ("crm/delte", "crn/delete", "cmr", "CRM/*", "cr*/drop")]
+    + [(fine, False) for fine in ("crm/delete", "shop/delete", "*/drop*")],
+)
+def test_a_mistyped_pattern_in_the_file_warns(script, folder, caplog, pattern, warns):
+    (folder / "promptlang.toml").write_text(f"approve = '{pattern}'")
+    assert promptlang.run(script("return 'ran'"), tools={"crm/delete": lambda: ""}).text == "ran"
+    assert caplog.text.count(f"{pattern!r} matches no tool") == warns
+
+
 def test_what_the_default_host_installs(script):
     lua = """tools.allow_tasks()
     return tostring(tools.get('web/fetch') ~= nil) .. tostring(tools.get('user-input/ask') ~= nil)"""

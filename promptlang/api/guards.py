@@ -1,6 +1,6 @@
 """Turns a run's options into its services and its approval gate."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from promptlang.api.options import Options
@@ -33,7 +33,9 @@ class Guards:
             self.gate = approval.Gate(settings.approve, approver, broker)
             self._given = approval.Gate(options.get("approve"), None, None)
 
-    def verify(self, tool_ids: Iterable[str]) -> None:
-        """Refuse an `approve=` pattern that guards nothing. A file's patterns serve other prompts too."""
+    def verify(self, tool_ids: Collection[str]) -> None:
+        """Refuse an idle `approve=` pattern. A file serves other prompts, so it only warns."""
         if self._given is not None:
             self._given.verify(tool_ids)
+        if self.gate is not None:
+            self.gate.warn(tool_ids)

@@ -50,18 +50,22 @@ class Gate:
     def verify(self, tool_ids: Iterable[str]) -> None:
         """Raise if a pattern matches none of the run's tools, as a typo would leave one unguarded."""
         ids = sorted(tool_ids)
-        for pattern in self._patterns:
-            if not any(_matches(pattern, id) for id in ids):
-                from difflib import get_close_matches
+        for pattern in self._unmatched(ids):
+            raise _misconfigured(_no_match(pattern, ids))
 
-                plugins = sorted({id.partition("/")[0] for id in ids})
-                near = get_close_matches(pattern, ids + plugins, 1)
-                hint = (
-                    f"did you mean {near[0]}?"
-                    if near
-                    else f"plugins with tools: {', '.join(plugins) or 'none'}"
-                )
-                raise _misconfigured(f"the approve pattern {pattern!r} matches no tool ({hint})")
+    def warn(self, tool_ids: Iterable[str]) -> None:
+        """Warn of each pattern that matches no tool, though it names a plugin of the run, or nearly does."""
+        ids = sorted(tool_ids)
+        plugins = _plugins(ids)
+        for pattern in self._unmatched(ids):
+            named = pattern.strip().lower().partition("/")[0]
+            # `*/delete*` names no plugin: it is there for whichever has such a tool.
+            globbed = named != "*" and any(fnmatchcase(plugin, named) for plugin in plugins)
+            if globbed or _nearest(named, plugins):
+                logger.warning("%s", _no_match(pattern, ids))
+
+    def _unmatched(self, ids: list[str]) -> list[str]:
+        return [pattern for pattern in self._patterns if not any(_matches(pattern, id) for id in ids)]
 
     async def check(self, request: ToolRequest, emit: Listener | None = None) -> str | None:
         """None if the call may start, and else the text of its failure."""
@@ -111,6 +115,23 @@ def _seen(character: str) -> str:
 
 def _matches(pattern: str, tool_id: str) -> bool:
     return fnmatchcase(tool_id, pattern) or fnmatchcase(tool_id.partition("/")[0], pattern)
+
+
+def _plugins(ids: list[str]) -> list[str]:
+    return sorted({id.partition("/")[0] for id in ids})
+
+
+def _nearest(word: str, names: list[str]) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word, names, 1)), None)
+
+
+def _no_match(pattern: str, ids: list[str]) -> str:
+    plugins = _plugins(ids)
+    near = _nearest(pattern, ids + plugins)
+    hint = f"did you mean {near}?" if near else f"plugins with tools: {', '.join(plugins) or 'none'}"
+    return f"the approve pattern {pattern!r} matches no tool ({hint})"
 
 
 def _misconfigured(message: str) -> PromptlangError:
