@@ -10,8 +10,6 @@ from promptlang.errors import PromptlangError
 from promptlang.host.protocols import ToolError
 from promptlang.host.threads import called
 
-INPUT_BROKER = "promptforge/input-broker"
-
 
 @dataclass(frozen=True, slots=True)
 class Question:

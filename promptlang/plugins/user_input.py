@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from promptlang.engine import ToolOutput, ToolSpec
-from promptlang.host.operator import INPUT_BROKER, Broker, Question
+from promptlang.host.operator import Broker, Question
 from promptlang.host.protocols import Package, Plugin, Services, ToolContext, ToolError
+from promptlang.host.registry import INPUT_BROKER
 
 _DESCRIPTION = "Ask the person running the prompt a question, and wait for their answer."
 _PARAMETERS = {

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC
 from decimal import Decimal
-from functools import cache
-from importlib.resources import files
 from typing import TypeAlias
 
 from promptlang.api.settings import resolve
@@ -33,19 +31,14 @@ from promptlang.engine import (
 )
 from promptlang.engine.events import Event, Logged
 from promptlang.errors import PromptlangError
+from promptlang.host.protocols import Services
 from promptlang.host.slots import Slots
+from promptlang.plugins import user_input
 from promptlang.testing.cases import OPERATOR_TOOL, Setup
 from promptlang.testing.scripts import Request, Scripts, Unscripted, as_text
 
 # Gives a request's answer and the seconds until it lands, or raises `Unscripted`.
 Responder: TypeAlias = Callable[[Request], tuple[Answer, float]]
-
-_ASK = ToolSpec(
-    OPERATOR_TOOL,
-    "Ask the person running the prompt",
-    {"type": "object", "properties": {"question": {"type": "string"}}},
-    survives_stop=True,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,14 +156,10 @@ def _plugins(setup: Setup) -> tuple[PluginInfo, ...]:
     specs = [ToolSpec(tool) for tool in setup.tools]
     preludes = {}
     if setup.operator is not None:
-        specs.append(_ASK)
-        preludes["user-input"] = _operator_prelude()
+        name = OPERATOR_TOOL.partition("/")[0]
+        specs += user_input.UserInput(name, None, Services({})).tools()
+        preludes[name] = user_input.package.prelude
     tools: dict[str, list[ToolSpec]] = {name: [] for name in setup.plugins}
     for spec in specs:
         tools.setdefault(spec.id.partition("/")[0], []).append(spec)
     return tuple(PluginInfo(name, tuple(own), preludes.get(name)) for name, own in tools.items())
-
-
-@cache
-def _operator_prelude() -> str:
-    return (files("promptlang") / "plugins" / "user_input.lua").read_text(encoding="utf-8")
