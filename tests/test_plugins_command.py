@@ -100,6 +100,7 @@ def test_a_package_is_loaded_only_when_installed_by_name(folder):
     assert ["promptforge/web", "Linked", "Search the web and fetch pages"] in rows
     assert {"web/fetch", "user-input/ask"} < {row[0] for row in rows}
     assert "an entry point of child is ignored" in listing.stderr
+    assert "not installed; `promptlang plugins acme/child` lists its tools" in listing.stdout
     assert not (folder / "imported").exists()
     named = python("-m", "promptlang", "plugins", "acme/child", "acme/gone").stdout
     assert "installed as child" in named and "gone is unavailable: ModuleNotFoundError" in named

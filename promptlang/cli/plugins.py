@@ -12,7 +12,7 @@ from promptlang.cli.display import open_display
 from promptlang.cli.terminal import printable
 from promptlang.engine import PluginInfo
 from promptlang.host.installs import survey
-from promptlang.host.registry import PackageRegistry
+from promptlang.host.registry import MCP, PackageRegistry
 
 _SUMMARY_WIDTH = 100
 
@@ -46,6 +46,9 @@ def plugins(packages: tuple[str, ...], mcp: str | None, config: str | None) -> N
             )
             for info in found.get(package.name, ()):
                 click.echo(printable("\n".join(_lines(info))))
+            if package.name not in found:
+                how = "--mcp FILE" if package.name == MCP else package.name
+                click.echo(f"  not installed; `promptlang plugins {how}` lists its tools")
 
 
 async def _installed(settings: Settings) -> dict[str, list[PluginInfo]]:
