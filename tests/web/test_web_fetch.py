@@ -249,3 +249,26 @@ def test_without_the_extra_the_error_says_what_to_install(web, site, monkeypatch
     monkeypatch.setitem(sys.modules, "readability", None)
     with pytest.raises(promptlang.PromptlangError, match=r"promptlang\[web\]"):
         web.fetch(site.url)
+
+
+def test_text_after_the_closing_tags_is_kept(web, site):
+    url = site.page("/", "<html><body><p>one</p></body></HTML><p>two</p>", "text/html")
+    assert web.fetch(url).endswith("one\n\ntwo")
+
+
+@pytest.mark.parametrize(
+    ("content_type", "head"),
+    [
+        ('text/html; a="x;charset=bad"; charset=latin1', ""),
+        ("text/html; charset=latin1, text/html", ""),
+        ("text/html", "<meta name=description content='Set charset=utf-8'><meta charset=latin1>"),
+        ("text/html", '<META content="text/html; charset=latin1" HTTP-EQUIV="Content-Type"/>'),
+    ],
+)
+def test_only_a_declaration_sets_the_charset(web, site, content_type, head):
+    assert web.fetch(site.page("/", f"{head}<p>café".encode("latin-1"), content_type)).endswith("café")
+
+
+def test_a_redirect_keeps_bytes_that_are_not_utf8(web, site):
+    site.page("/caf%E9", "here")
+    assert web.fetch(site.page("/", status=302, Location="/caf\xe9")).endswith("here")

@@ -141,3 +141,9 @@ def test_a_bad_provider_refuses_the_run_without_the_key(web, script, caplog, sea
     with pytest.raises(promptlang.PromptlangError, match="search") as failure:
         promptlang.run(script("return 1", front="plugins: [web]"), host=web.host(search))
     assert KEY not in str(failure.value) + caplog.text
+
+
+def test_a_backslash_does_not_pass_for_an_included_domain(site, brave):
+    rows(site, {"url": "https://other.test\\@good.test/"}, {"url": "https://good.test/"})
+    results = json.loads(brave(include_domains=["good.test"]))["results"]
+    assert [row["url"] for row in results] == ["https://good.test/"]

@@ -20,6 +20,8 @@ _MIN_ARTICLE_BYTES = 100
 _UNSEEN = re.compile(r"<!--.*?(?:-->|\Z)|<(script|style)\b.*?(?:</\1\s*>|\Z)", re.IGNORECASE | re.DOTALL)
 _BREAK = re.compile(r"</?(?:p|div|br|li|tr|td|th|h[1-6]|pre|title)\b[^<>]*>", re.IGNORECASE)
 _TAG = re.compile(r"<[a-zA-Z/!?][^<>]*>")
+# A browser reads on past these, where lxml would drop the rest of the page.
+_END = re.compile(r"</(?:body|html)\s*>", re.IGNORECASE)
 # lxml refuses to store these.
 _CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
@@ -50,7 +52,7 @@ def _headline(page: lxml.html.HtmlElement, article: str) -> str:
 
 def _extract(html: str, url: str, raw: bool) -> tuple[str, str]:
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True)
-    page = lxml.html.document_fromstring(html.encode(), parser=parser)
+    page = lxml.html.document_fromstring(_END.sub("", html).encode(), parser=parser)
     if parser.error_log.filter_from_fatals():
         raise ValueError("the parser gave up part of the way, as it does on deep nesting")
     lxml.etree.strip_elements(page, "script", "style", "template", "svg", with_tail=False)

@@ -5,6 +5,7 @@ import re
 import socket
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
+from urllib.parse import quote
 
 import aiohttp
 import webencodings
@@ -23,11 +24,12 @@ _Kind: TypeAlias = Literal["html", "data", "text"]
 _EXTRACTION_SECONDS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MEDIA_TYPE = re.compile(r"(application|text)/(?:[\w!#$&^.+-]+\+)?([\w!#$&^.-]+)", re.ASCII)
-_CHARSET = re.compile(r""";\s*charset\s*=[\s"']*([!#-&(-:<-~]+)""", re.IGNORECASE)
-_META_CHARSET = re.compile(
-    rb"""<!--.*?(?:-->|\Z)|<meta\s[^<>]*?charset\s*=[\s"']*([\w.:-]+)""", re.IGNORECASE | re.DOTALL
-)
+# The first branch steps over the quoted values of other parameters.
+_CHARSET = re.compile(r""""[^"]*"|(?:^|[;\s])charset\s*=[\s"']*([^\s"';,]+)""", re.IGNORECASE)
+_META = re.compile(r"<!--.*?(?:-->|\Z)|<meta\s([^<>]*)", re.IGNORECASE | re.DOTALL)
+_ATTRIBUTE = re.compile(r"""([\w-]+)(?:\s*=\s*("[^"]*"|'[^']*'|\S*))?""")
 _META_BYTES = 8192
+_RAW_BYTES = re.compile(r"[\udc80-\udcff]+")
 
 
 class _SoftFailure(Exception):
@@ -102,7 +104,10 @@ async def _download(session: aiohttp.ClientSession, policy: Policy, url: URL) ->
                 async with session.get(url, allow_redirects=False) as reply:
                     if reply.status not in _REDIRECTS or "Location" not in reply.headers:
                         return await _read(reply, policy, url)
-                    location = reply.headers["Location"]
+                    # The URL class would drop the bytes that are not UTF-8, and so name another page.
+                    location = _RAW_BYTES.sub(
+                        lambda raw: quote(raw[0], errors="surrogateescape"), reply.headers["Location"]
+                    )
                 try:
                     if hops == policy.max_redirects:
                         raise BrokenRule(f"the limit is {hops} redirects")
@@ -126,8 +131,7 @@ async def _read(reply: aiohttp.ClientResponse, policy: Policy, url: URL) -> _Pag
     body = await http.read(reply, cap)
     if kind != "text" and len(body) > cap:
         raise too_large
-    declared = _CHARSET.search(content_type)
-    label = (declared and declared[1]) or (kind == "html" and _meta_charset(body)) or "utf-8"
+    label = _charset(content_type) or (kind == "html" and _meta_charset(body)) or "utf-8"
     if (charset := webencodings.lookup(label)) is None:
         raise _SoftFailure(f"the charset {label[:64]!a} is unknown")
     return _Page(url, kind, webencodings.decode(body[:cap], charset)[0], len(body) > cap)
@@ -146,10 +150,20 @@ def _kind(media_type: str) -> _Kind:
     raise _SoftFailure(f"the content type {media_type[:128]!a} is not HTML, text, JSON or XML")
 
 
+def _charset(content_type: str) -> str:
+    return next(filter(None, _CHARSET.findall(content_type)), "")
+
+
 def _meta_charset(body: bytes) -> str:
-    label: bytes = next(filter(None, _META_CHARSET.findall(body, 0, _META_BYTES)), b"")
-    # A page whose tag could be read as ASCII is not in UTF-16, whatever it says.
-    return "" if label.lower().startswith(b"utf-16") else label.decode()
+    for tag in _META.findall(body[:_META_BYTES].decode("latin-1")):
+        given = {name: value.strip("\"'/ ") for name, value in _ATTRIBUTE.findall(tag.lower())}
+        label: str = given.get("charset", "")
+        if not label and given.get("http-equiv") == "content-type":
+            label = _charset(given.get("content", ""))
+        if label:
+            # A page whose tag could be read as ASCII is not in UTF-16, whatever it says.
+            return "" if label.startswith("utf-16") else label
+    return ""
 
 
 def _shown(text: str, base: URL | None = None) -> str:

@@ -158,6 +158,8 @@ def _host(url: str) -> str | None:
     except ValueError:
         return None
     fit = parts.scheme in ("http", "https") and len(url) <= 2048 and not _CONTROLS.search(url)
+    # A browser ends the host at a backslash, so the domain filters would judge another site than it opens.
+    fit = fit and "\\" not in parts.netloc
     return (parts.hostname or "").removesuffix(".") if fit else None
 
 
