@@ -322,3 +322,9 @@ def test_the_sdk_server_on_loopback(connect, handshake):
 
 def repeat(times: int) -> str:
     return "x" * times
+
+
+def test_keys_quoted_from_a_url_are_hidden(http, connect):
+    url = http.url.replace("//", "//user-key:pass%2Bkey@").partition("?")[0] + "/path-key-0123456789"
+    error = {"code": 1, "message": "refused user-key pass+key path-key-0123456789"}
+    assert failure(call, connect({"url": url}), "reply", error=error)[1] == "refused" + " [hidden]" * 3

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -16,6 +16,8 @@ _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 _PROTOCOL_HEADERS = ("accept", "mcp-session-id", "last-event-id")
 # Hiding a value such as `1` wherever it occurs would ruin a message and protect nothing.
 _SHORTEST_SECRET = 4
+# A shorter segment of a path is taken for a word, such as `tools`.
+_SHORTEST_PATH_KEY = 12
 
 
 class _Fields(BaseModel):
@@ -119,7 +121,9 @@ def _url_parts(url: str) -> list[str]:
     if not valid:
         raise ToolError("`url` is not a valid http or https URL")
     values = [value for _, value in parse_qsl(parts.query)]
-    return [url, parts.netloc, parts.path, parts.query, parts.password or "", *values]
+    values += [segment for segment in parts.path.split("/") if len(segment) >= _SHORTEST_PATH_KEY]
+    found = [url, parts.netloc, parts.path, parts.query, parts.username or "", parts.password or "", *values]
+    return [*found, *map(unquote, found)]
 
 
 def _any_of(secrets: list[str]) -> re.Pattern[str] | None:
