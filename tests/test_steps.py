@@ -7,12 +7,14 @@ import weakref
 
 import pytest
 
+from promptlang import parse
 from promptlang.engine import (
     Cancelled,
     Completed,
     Dropped,
     Elapsed,
     Failed,
+    Focus,
     MemoryStore,
     ModelFailure,
     ModelInfo,
@@ -234,3 +236,36 @@ def test_calls_of_one_round_conflict_even_one_after_the_other(start):
         run.tool_store(second.id).read("a")
     assert run.decided
     assert run.step().kind == "Determinism"
+
+
+def test_lines_are_those_on_which_lua_ran(script):
+    lines = set()
+    prompt = script("if args == 'x' then\n  log('no')\nend\ncall('### Arm')", "return 1")
+    Run(prompt, RunInputs(), store=MemoryStore(), lines=lines).step()
+    assert {11, 14, 18} <= lines
+    assert 12 not in lines
+
+
+def test_a_library_function_is_called_with_and_gives_json_data():
+    library = "lib = {swap = function(a, b) return b, a, models.infer(item), nil end}"
+    prompt = parse(
+        f"---\n{{name: t, description: d, promptlang: 0}}\n---\n# T\n```lua shared\n{library}\n```"
+    )
+    focus = Focus((), ("it",), function="lib.swap", arguments=(None, {"a": []}))
+    run = Run(prompt, RunInputs(default_model=ModelInfo("m"), focus=focus), store=MemoryStore())
+    [request] = run.step().effects
+    assert run.item(request.id) == "it"
+    assert run.step([(request.id, ModelReply("r"))]).text == '[{"a":[]},null,"r",null]'
+
+
+@pytest.mark.parametrize(
+    ("main", "advice"),
+    [
+        ("fanout('### Arm', {1})", "tasks.fanout"),
+        ("tools.add('a')", "tools.offer"),
+        ("local t = {} t.add()", None),
+    ],
+)
+def test_a_call_of_an_old_name_says_what_to_write(start, main, advice):
+    message = start(main)[1].message
+    assert f"write `{advice}`" in message if advice else "write" not in message

@@ -1,6 +1,7 @@
 """One entry into a section: its preludes, the shared library, then its blocks."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 from promptlang.document import Block, Section
 from promptlang.engine import checks, events
@@ -8,7 +9,7 @@ from promptlang.engine.effects import Origin
 from promptlang.engine.headings import resolve
 from promptlang.engine.prose import read_back
 from promptlang.engine.state import Chain, Entry, Item, World
-from promptlang.lua import Fault, Native, Thrown, Value, Waiting, result_text, type_name
+from promptlang.lua import Fault, Native, Thrown, Value, Waiting, json_text, result_text, shown, type_name
 
 _RESERVED_WORDS = """
     _G _VERSION assert error getmetatable ipairs math next pairs pcall select setmetatable string table
@@ -21,8 +22,14 @@ RESERVED = frozenset(_RESERVED_WORDS.split())
 _LIBRARY = "the shared library"
 
 
-def enter(world: World, chain: Chain, section: Section, item: Item) -> Waiting[str | Section | None]:
-    """Run a section, and give its result, or the section that it jumped to, or neither."""
+def enter(
+    world: World,
+    chain: Chain,
+    section: Section,
+    item: Item,
+    instead: Callable[[Entry], Waiting[str]] | None = None,
+) -> Waiting[str | Section | None]:
+    """Run a section's blocks, or `instead`. Give the result, or the section jumped to, or neither."""
     world.poll()
     entry = chain.entry = Entry(world, chain, section, item)
     chain.entries += 1
@@ -35,8 +42,9 @@ def enter(world: World, chain: Chain, section: Section, item: Item) -> Waiting[s
             _load_preludes(entry)
         if world.prompt.library:
             yield from _load_library(entry, world.prompt.library)
-        text = jump_line = None
-        for block in section.blocks:
+        text = (yield from instead(entry)) if instead else None
+        jump_line = None
+        for block in () if instead else section.blocks:
             entry.block = block
             try:
                 value = yield from world.vm.run_block(entry, block)
@@ -67,6 +75,19 @@ def enter(world: World, chain: Chain, section: Section, item: Item) -> Waiting[s
             emit(events.SectionEnded(Origin(chain.task.id, section.name, section.line), entry.id, how))
 
 
+def call_function(entry: Entry, name: str, arguments: list[Any]) -> Waiting[str]:
+    """Call a function of the shared library, and give its results as a JSON array."""
+    vm = entry.world.vm
+    try:
+        results = yield from vm.run_named(entry, name, arguments)
+    except Thrown as thrown:
+        if entry.jump is None:
+            raise _failure(entry, thrown, entry.world.prompt.library) from None
+    if entry.jump is not None:
+        raise Fault(f"{name} jumped to {shown(entry.jump)}; run a section that calls it instead")
+    return json_text(vm.data(results, f"the results of {name}"))
+
+
 def _result(value: Value) -> str:
     text = result_text(value)
     if text is None:
@@ -86,7 +107,7 @@ def _failure(entry: Entry, error: Thrown | Fault, block: Block | None) -> Fault:
 
 def _gated(entry: Entry, fault: Fault) -> Fault:
     """The H1 pass is a gate: what its blocks refuse is a requirement that was not met."""
-    if entry.section.parent is None and fault.kind == "lua":
+    if entry.section is entry.world.prompt.head and fault.kind == "lua":
         fault.outcome = "RequirementsUnmet"
     return fault
 

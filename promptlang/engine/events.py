@@ -162,6 +162,13 @@ class StoreWritten(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class ProseRendered(Event):
+    """A block read `prose` for the first time."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Logged(Event):
     """The prompt called `log` or `print`."""
 

@@ -54,11 +54,16 @@ class Focus:
 
     `path` is its heading, after those of any ancestors that tell it from a namesake. `item` holds
     the section's item as its one element, or is empty.
+
+    With `function`, that function of the shared library is called in place of the section's blocks,
+    and the result is the JSON array of what it returns. An empty path then sees the top-level sections.
     """
 
     path: tuple[str, ...]
     item: tuple[Any, ...] = ()
     var: Mapping[str, Any] = field(default_factory=dict)
+    function: str | None = None
+    arguments: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

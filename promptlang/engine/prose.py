@@ -3,6 +3,7 @@
 import re
 from typing import Any, NoReturn
 
+from promptlang.engine.events import ProseRendered
 from promptlang.engine.state import Entry
 from promptlang.engine.system import sys_field
 from promptlang.lua import VM, Fault, Native, Thrown, Value, json_text
@@ -118,9 +119,13 @@ def _prose(entry: Entry) -> str | None:
         raise Fault("prose cannot be read while it is being filled")
     entry.rendering = True
     try:
-        return render(entry, entry.world.prompt.prose(entry.block))
+        origin = entry.origin() if entry.world.scheduler.emit else None
+        text = render(entry, entry.world.prompt.prose(entry.block))
     finally:
         entry.rendering = False
+    if origin and entry.world.scheduler.emit:
+        entry.world.scheduler.emit(ProseRendered(origin, text))
+    return text
 
 
 NATIVES: dict[str, Native] = {"!prose": _prose}

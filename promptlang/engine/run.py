@@ -15,6 +15,7 @@ from promptlang.engine import (
     events,
     fanout,
     headings,
+    legacy,
     loop,
     messages,
     prose,
@@ -43,7 +44,7 @@ from promptlang.engine.effects import (
 from promptlang.engine.files import Store, StoreError
 from promptlang.engine.inputs import RunInputs
 from promptlang.engine.scheduler import Decided, Scheduler
-from promptlang.engine.state import Arguments, Chain, Task, World
+from promptlang.engine.state import NO_ITEM, Arguments, Chain, Task, World
 from promptlang.engine.toolstore import ToolStore
 from promptlang.lua import VM, Fault
 
@@ -73,7 +74,8 @@ class Run:
     """One run of a prompt.
 
     `listener` hears each event. `poll` is called at least every 1000 Lua instructions while a step
-    computes, so that a host can pause the step or cancel the run.
+    computes, so that a host can pause the step or cancel the run. Once the run is decided, `lines`
+    has gained each line of the file on which Lua ran.
     """
 
     def __init__(
@@ -84,7 +86,9 @@ class Run:
         store: Store,
         listener: events.Listener | None = None,
         poll: Callable[[], None] | None = None,
+        lines: set[int] | None = None,
     ) -> None:
+        self._lines = lines
         self._listener = listener
         self._host_poll = poll
         self._started = self._stepping = False
@@ -96,6 +100,8 @@ class Run:
         vm = VM(prompt, NATIVES, self._poll, max_memory=inputs.limits.max_lua_memory, seed=inputs.seed)
         catalog, nonce = Catalog(prompt, inputs.plugins), system.derive(inputs.seed, "nonce").hex()
         self._world = World(prompt, inputs, store, vm, self._scheduler, catalog, self._poll, nonce)
+        if lines is not None:
+            vm.service("lines")
         var = vm.service("new_var", vm.to_lua({}))
         self._chain = Chain("0", None, self._main, 0, Arguments("", None), var, inputs.limits.max_tasks)
 
@@ -115,12 +121,20 @@ class Run:
         """
 
         def access() -> store.Access | None:
-            effect = None if self.decided else self._scheduler.awaited(effect_id)
+            awaited = None if self.decided else self._scheduler.awaited(effect_id)
+            effect = awaited[0] if awaited else None
             if not isinstance(effect, ToolRequest):
                 return None
             return store.Access(self._world, self._world.call_identities[effect_id], lambda: effect.origin)
 
         return ToolStore(access, self._end_with)
+
+    def item(self, effect_id: int) -> Any:
+        """Give the item of the task that waits for an effect, as JSON data, or None. Call it between steps."""
+        awaited = None if self.decided else self._scheduler.awaited(effect_id)
+        item = awaited[1].chains[0].item if awaited else NO_ITEM
+        value = None if item.items is None else item.items[item.position]
+        return None if value is None else self._world.vm.data(value, "item")
 
     def _end_with(self, decided: Decided) -> None:
         self._ending = self._ending or decided.outcome
@@ -144,7 +158,7 @@ class Run:
         except Decided as decided:
             outcome = decided.outcome
         except Fault as fault:
-            outcome = _failed(fault)
+            outcome = _failed(self._world.prompt, fault)
         except Exception as error:
             _log_exception("the engine failed")
             outcome = Failed("Internal", f"a fault in the engine: {error!r}")
@@ -187,9 +201,9 @@ class Run:
                 "the frontmatter has no version; add `promptlang: 0` or `promptforge: 0`", outcome="Parse"
             )
         if frontmatter.version != 0:
-            raise Fault(
-                f"the language version is {frontmatter.version}, but only version 0 runs", outcome="Version"
-            )
+            advice = f"; {legacy.VERSION_ADVICE}" if frontmatter.version == 1 else ""
+            message = f"the language version is {frontmatter.version}, but only version 0 runs{advice}"
+            raise Fault(message, outcome="Version")
         if frontmatter.include:
             raise Fault("this version cannot run a prompt with `include`", outcome="RequirementsUnmet")
         if gaps := world.catalog.gaps + roles.unmet(world.prompt, inputs):
@@ -198,7 +212,7 @@ class Run:
             if not text.isascii() and text.encode(errors="ignore").decode() != text:
                 raise Fault(f"{name} is not valid UTF-8", outcome="RequirementsUnmet")
         world.stubs = frozenset(self._sections((heading,))[0].heading for heading in inputs.stubs)
-        focus, *others = self._sections(inputs.focus.path) if inputs.focus else [None]
+        focus, *others = self._sections(inputs.focus.path) if inputs.focus and inputs.focus.path else [None]
         if focus and others:
             message = (
                 f"{len(others) + 1} sections are `{focus.heading}`; give a list of headings, a parent's first"
@@ -211,7 +225,7 @@ class Run:
         self._main.work = walk.main(world, self._chain, focus)
 
     def _sections(self, path: tuple[str, ...]) -> list[Section]:
-        found = headings.anywhere(self._world.prompt, path) if path else []
+        found = headings.anywhere(self._world.prompt, path)
         if not found:
             raise Fault(f"the prompt has no section `{' > '.join(path)}`", outcome="Configuration")
         return found
@@ -250,6 +264,8 @@ class Run:
         if isinstance(outcome, Failed):
             outcome = replace(outcome, var=self._last_var())
         self._outcome = outcome
+        if self._lines is not None:
+            self._lines.update(self._world.vm.service("lines").keys())
         self._world.vm.close()
         del self._world, self._chain, self._scheduler, self._main  # They refer back to this run.
         self._emit(events.RunEnded(Origin("0"), outcome))
@@ -276,8 +292,10 @@ class Run:
             _log_exception("an event listener failed")
 
 
-def _failed(fault: Fault) -> Failed:
+def _failed(prompt: Prompt, fault: Fault) -> Failed:
     message = f"{fault.message} (in {fault.place})" if fault.place else fault.message
+    if advice := legacy.hint(prompt, fault.message, fault.line):
+        message += f"; {advice}"
     return Failed(fault.outcome, message, fault.line, fault.detail)
 
 

@@ -133,9 +133,9 @@ class Scheduler:
         task.answers = None
         return list(answers.values())
 
-    def awaited(self, effect_id: int) -> Effect | None:
-        """Give an effect that is neither answered nor withdrawn."""
-        return self._out[effect_id][0] if effect_id in self._out else None
+    def awaited(self, effect_id: int) -> tuple[Effect, Task] | None:
+        """Give an effect that is neither answered nor withdrawn, and the task that waits for it."""
+        return self._out.get(effect_id)
 
     def check(self, answers: list[tuple[int, Answer]]) -> None:
         """Raise unless the run is owed all of these answers."""

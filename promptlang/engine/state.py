@@ -114,6 +114,7 @@ class Chain:
     arguments: Arguments
     var: Value
     limit: int
+    item: Item = NO_ITEM
     entry: Entry | None = None
     entries: int = 0
     children: int = 0
@@ -135,7 +136,7 @@ class Entry(Env):
     )  # fmt: skip
 
     def __init__(self, world: World, chain: Chain, section: Section, item: Item) -> None:
-        edits_argv = section.parent is None
+        edits_argv = section is world.prompt.head
         super().__init__(
             world.vm.service("enter", chain.arguments.table, chain.var, edits_argv, item.items, item.position)
         )

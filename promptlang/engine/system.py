@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from datetime import UTC
 from hashlib import blake2b
 
@@ -29,28 +30,27 @@ def _seed(entry: Entry) -> tuple[int, int]:
     return int.from_bytes(digest[:8], signed=True), int.from_bytes(digest[8:], signed=True)
 
 
+def _when(entry: Entry) -> str:
+    instant = entry.world.inputs.started_at.astimezone(UTC).replace(tzinfo=None)
+    return instant.isoformat(timespec="milliseconds").rstrip("0").removesuffix(".") + "Z"
+
+
+_SYS: dict[str, Callable[[Entry], str | int | None]] = {
+    "section_name": lambda entry: entry.section.name,
+    "section_count": lambda entry: len(entry.world.prompt.sections),
+    "id": lambda entry: entry.id,
+    "taskid": lambda entry: entry.chain.task.id,
+    "execution": lambda entry: entry.world.inputs.execution,
+    "when": _when,
+    "index": lambda entry: entry.item.index,
+    "model": lambda entry: handle.model.id if (handle := section_model(entry)) else None,
+}
+SYS_FIELDS = frozenset(_SYS)
+
+
 def sys_field(entry: Entry, name: str) -> str | int | None:
     """Give a field of `sys`, or None if it is absent."""
-    match name:
-        case "section_name":
-            return entry.section.name
-        case "section_count":
-            return len(entry.world.prompt.sections)
-        case "id":
-            return entry.id
-        case "taskid":
-            return entry.chain.task.id
-        case "execution":
-            return entry.world.inputs.execution
-        case "when":
-            instant = entry.world.inputs.started_at.astimezone(UTC).replace(tzinfo=None)
-            return instant.isoformat(timespec="milliseconds").rstrip("0").removesuffix(".") + "Z"
-        case "index":
-            return entry.item.index
-        case "model":
-            handle = section_model(entry)
-            return handle.model.id if handle else None
-    return None
+    return _SYS[name](entry) if name in _SYS else None
 
 
 def _sys(entry: Entry, key: Value = None) -> str | int:

@@ -1,12 +1,14 @@
 """Chains: the walk from section to section, the main walk with its H1 pass, and `call`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from promptlang.document import Section
 from promptlang.engine import arguments, checks
 from promptlang.engine.effects import Origin, StubRequest, ToolFailure, ToolOutput
-from promptlang.engine.entries import enter
+from promptlang.engine.entries import call_function, enter
 from promptlang.engine.headings import resolve
 from promptlang.engine.prose import as_prose, read_back
 from promptlang.engine.scheduler import interrupted
@@ -97,8 +99,11 @@ def _main(world: World, chain: Chain, focus: Section | None) -> Waiting[str]:
         return "done" if result is None else result
     given = world.inputs.focus
     _set_var(world, chain, given.var)
-    item = Item(vm.to_lua(list(given.item)), 1, 1) if given.item else NO_ITEM
-    return (yield from walk(world, chain, focus, item, alone=True)) or ""
+    item = chain.item = Item(vm.to_lua(list(given.item)), 1, 1) if given.item else NO_ITEM
+    if given.function is None:
+        return (yield from walk(world, chain, focus, item, alone=True)) or ""
+    call = partial(call_function, name=given.function, arguments=list(given.arguments))
+    return str((yield from enter(world, chain, focus or replace(prompt.head), item, call)))
 
 
 def _set_var(world: World, chain: Chain, values: Mapping[str, Any]) -> None:
@@ -136,7 +141,7 @@ class Start:
         """Put a new chain on top of a task's, and give its work, which has not begun."""
         world, parent = self._world, self._parent
         var = world.vm.service("new_var", self._var)
-        chain = Chain(chain_id, parent, task, parent.depth + 1, self._arguments, var, self._limit)
+        chain = Chain(chain_id, parent, task, parent.depth + 1, self._arguments, var, self._limit, item)
         task.chains += (chain,)
         if self.target.heading in world.stubs:
             return _stub(world, chain, self.target, item)

@@ -34,7 +34,20 @@ local function hook()
   end
 end
 
-local function watch() sethook(hook, '', 1000) end
+-- The lines that have run, if they are wanted.
+local lines
+
+local function line_hook(event, line)
+  if event ~= 'line' then return hook() end
+  if line and not lines[line] and getinfo(2, 'S').source == prompt_chunk then lines[line] = true end
+end
+
+local function watch() sethook(lines and line_hook or hook, lines and 'l' or '', 1000) end
+
+function services.lines()
+  lines = lines or {}
+  return lines
+end
 
 -- Calls f below a C function, where Lua cannot yield, and returns its first result.
 function vm.without_waiting(f, ...)

@@ -133,6 +133,17 @@ function services.load(bytecode) return load(bytecode, '', 'b', {})() end
 
 function services.global(name) return vm.without_waiting(vm.get, vm.entry.env, name) end
 
+-- Calls a function by its dotted name, and returns its results as an array.
+function services.call_named(name, arguments, count)
+  local f = vm.entry.env
+  for key in gmatch(name, '[^.]+') do f = type(f) == 'table' and f[key] or nil end
+  if type(f) ~= 'function' then raise('the shared library defines no global function ' .. name) end
+  local results, absent = table.pack(f(table.unpack(arguments, 1, count))), {}
+  for i = 1, results.n do absent[i] = results[i] == nil or nil end
+  results.n, vm.arrays[results], vm.nulls[results] = nil, true, absent
+  return results
+end
+
 function services.describe(value)
   local meta = debug.getmetatable(value)
   if type(value) == 'number' or meta and rawget(meta, '__tostring') then return vm.without_waiting(tostring, value) end

@@ -160,6 +160,10 @@ class VM:
         finally:
             env.nesting -= 1
 
+    def run_named(self, env: Env, name: str, arguments: list[Any]) -> Waiting[Value]:
+        """Call the global function with this dotted name, and give an array of its results."""
+        return self.run_function(env, self._services["call_named"], name, arguments, len(arguments))
+
     def run_service(self, env: Env, name: str, *arguments: Value) -> Value:
         """Call a service that runs the prompt's code but never waits. An error leaves as `Thrown`."""
         if self._service_nesting == MAX_NESTING:
