@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from promptlang.document import Prompt, load, parse
 from promptlang.document.text import shown
@@ -12,8 +13,13 @@ from promptlang.testing.casefile import Invalid, Ready
 from promptlang.testing.expect import Difference, differences
 from promptlang.testing.scripted import Transcript, run_scripted
 
+if TYPE_CHECKING:
+    from promptlang.testing.coverage import Coverage
 
-def run_case(found: Ready | Invalid, load_prompt: Callable[[Path], Prompt] = load) -> list[str]:
+
+def run_case(
+    found: Ready | Invalid, load_prompt: Callable[[Path], Prompt] = load, coverage: "Coverage | None" = None
+) -> list[str]:
     """Return the reasons why a case fails, and none if it passes.
 
     With a caching `load_prompt`, the cases of one prompt file share a parse.
@@ -30,7 +36,7 @@ def run_case(found: Ready | Invalid, load_prompt: Callable[[Path], Prompt] = loa
         return [_located(each, found, error.excerpt) for each in differences(case.expect, run)]
     except PromptlangError as error:
         return [str(error)]
-    run = run_scripted(prompt, case)
+    run = run_scripted(prompt, case, lines=None if coverage is None else coverage.lines_of(prompt))
     # The one parse error that waits for a run is a missing version key.
     if isinstance(run.outcome, Failed) and run.outcome.kind == "Parse":
         run = replace(run, outcome=replace(run.outcome, kind="Parse/Structure"))

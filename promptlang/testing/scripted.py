@@ -53,8 +53,13 @@ class Transcript:
     elapsed: float = 0
 
 
-def run_scripted(prompt: Prompt, setup: Setup, respond: Responder | None = None) -> Transcript:
-    """Run a prompt to its end. Unless `respond` is given, the set-up's scripts answer its requests."""
+def run_scripted(
+    prompt: Prompt, setup: Setup, respond: Responder | None = None, *, lines: set[int] | None = None
+) -> Transcript:
+    """Run a prompt to its end. Unless `respond` is given, the set-up's scripts answer its requests.
+
+    `lines` gains the file lines on which Lua ran.
+    """
     store = MemoryStore(setup.store)
     try:
         settings = resolve(dict(setup.limits), env=setup.env)
@@ -62,7 +67,7 @@ def run_scripted(prompt: Prompt, setup: Setup, respond: Responder | None = None)
     except PromptlangError as error:
         return Transcript(Failed(error.kind, error.message), store)
     host = _Host(respond or Scripts(setup).answer, Slots(settings.max_tool_calls))
-    run = Run(prompt, inputs, store=store, listener=host.hear)
+    run = Run(prompt, inputs, store=store, listener=host.hear, lines=lines)
     outcome: Outcome | Unscripted
     try:
         state = run.step()
