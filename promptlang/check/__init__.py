@@ -1,0 +1,1 @@
+"""Finds mistakes in prompt files without running them."""

@@ -1,0 +1,42 @@
+"""What a check reports: a finding, and the exact edits that would fix it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Literal
+
+Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Edit:
+    """Replace the text from one place up to, but not including, another.
+
+    Lines and columns count from 1, in characters of the source without its BOM and with LF line ends.
+    """
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One mistake. `suggestion` says what to change, and `fix` holds edits to be made all or not at all."""
+
+    rule: str
+    severity: Severity
+    line: int
+    column: int
+    message: str
+    suggestion: str | None = None
+    fix: tuple[Edit, ...] = ()
+
+
+def nearest(name: str, names: Iterable[str]) -> str | None:
+    """The one of `names` that `name` most likely misspells."""
+    by_folded = {other.casefold(): other for other in sorted(names)}
+    close = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.7)
+    return by_folded[close[0]] if close else None
