@@ -130,7 +130,7 @@ class Run:
         return ToolStore(access, self._end_with)
 
     def item(self, effect_id: int) -> Any:
-        """Give the item of the task that waits for an effect, as JSON data, or None. Call it between steps."""
+        """Between steps, give the item of the task that waits for an effect, as JSON data, or None."""
         awaited = None if self.decided else self._scheduler.awaited(effect_id)
         item = awaited[1].chains[0].item if awaited else NO_ITEM
         value = None if item.items is None else item.items[item.position]
