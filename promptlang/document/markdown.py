@@ -63,21 +63,39 @@ def _too_costly(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     return scans[line, state.level] > _MAX_RESCANS
 
 
-# One list opens two levels, so the library's own limit lies out of reach.
-_PARSER = _CommonMark("commonmark", {"maxNesting": _MAX_CONTAINERS + 2})
-_PARSER.block.ruler.before("blockquote", "too_deep", _too_deep)
-# Placed after `paragraph`, which takes any line, so it is only ever asked whether a block ends.
-_PARSER.block.ruler.push("too_costly", _too_costly, {"alt": ["blockquote", "reference"]})
+def new_parser() -> MarkdownIt:
+    """A CommonMark parser that takes linear time on any text."""
+    # One list opens two levels, so the library's own limit lies out of reach.
+    parser = _CommonMark("commonmark", {"maxNesting": _MAX_CONTAINERS + 2})
+    parser.block.ruler.before("blockquote", "too_deep", _too_deep)
+    # Placed after `paragraph`, which takes any line, so it is only ever asked whether a block ends.
+    parser.block.ruler.push("too_costly", _too_costly, {"alt": ["blockquote", "reference"]})
+    return parser
+
+
+_PARSER = new_parser()
 # The library builds its rule tables at first use, which is not safe when two threads do so at once.
 _PARSER.parse("a")
 
 
-def outline(text: str) -> list[Element]:
-    """The elements that give a prompt its structure, in order. Lines end with LF."""
+def block_tokens(text: str) -> tuple[list[Token], dict[str, Any]]:
+    """The blocks of a text whose lines end with LF, and the environment that has its link definitions."""
     tokens: list[Token] = []
-    # The block pass also leaves the link definitions here, which a heading may use.
     env: dict[str, Any] = {"scans": Counter()}
     _PARSER.block.parse(text.replace("\0", "\ufffd") + "\n", _PARSER, env, tokens)
+    return tokens, env
+
+
+def inline_tokens(inline: str, env: dict[str, Any]) -> list[Token]:
+    """The pieces of a heading or a paragraph."""
+    if _INLINE_MARKUP.search(inline):
+        return _PARSER.inline.parse(inline, _PARSER, env, [])
+    return [Token("text", "", 0, content=inline)]
+
+
+def outline(text: str) -> list[Element]:
+    """The elements that give a prompt its structure, in order. Lines end with LF."""
+    tokens, env = block_tokens(text)
     elements = []
     for index, token in enumerate(tokens):
         if token.level or token.map is None:
@@ -85,7 +103,7 @@ def outline(text: str) -> list[Element]:
         start, end = token.map
         match token.type:
             case "heading_open":
-                name = _plain_text(tokens[index + 1].content, env)
+                name = trim("".join(_pieces(inline_tokens(tokens[index + 1].content, env))))
                 elements.append(Element("heading", start, end, int(token.tag[1]), name))
             case "fence":
                 elements.append(Element("fence", start, end))
@@ -94,12 +112,6 @@ def outline(text: str) -> list[Element]:
             case "html_block":
                 elements.append(Element("html", start, end))
     return elements
-
-
-def _plain_text(inline: str, env: dict[str, Any]) -> str:
-    if _INLINE_MARKUP.search(inline):
-        inline = "".join(_pieces(_PARSER.inline.parse(inline, _PARSER, env, [])))
-    return trim(inline)
 
 
 def _pieces(tokens: list[Token]) -> Iterator[str]:

@@ -24,6 +24,15 @@ from promptlang.errors import ParseError
 
 MAX_FRONTMATTER_BYTES = 1 << 20
 
+OLD_KEYS = {
+    "tools": (
+        "remove `tools:`, list the plugins under `plugins:`, and offer each tool by its id in Lua, "
+        'as in `tools.offer("web/search")`'
+    ),
+    "runvil": "replace the `runvil` line with `promptlang: 0`",
+}
+"""Top-level keys of other versions of the language, and what to change."""
+
 _CLOSER = re.compile(f"\n---[{WHITESPACE}]*?(?:\n|\\Z)")
 
 _TOP_KEYS = [*(key for key in Frontmatter.model_fields if key != "version"), *VERSION_KEYS, ROUND_CAP_KEYS[1]]
@@ -62,6 +71,12 @@ class _Fault(NamedTuple):
 
 def read_preamble(text: str) -> tuple[Frontmatter, str]:
     """The frontmatter, and the text that it takes up, with both delimiter lines."""
+    yaml_text, preamble = cut_preamble(text)
+    return _validate(yaml_text), preamble
+
+
+def cut_preamble(text: str) -> tuple[str, str]:
+    """The unchecked YAML, which starts on line 2, and the same with both delimiter lines."""
     opener = re.match(".*", text)
     if opener is None or trim(opener[0]) != "---":
         raise _error("a prompt must start with a `---` line, which opens its frontmatter", (1, 1))
@@ -71,7 +86,7 @@ def read_preamble(text: str) -> tuple[Frontmatter, str]:
     yaml_text = text[opener.end() + 1 : closer.start() + 1]
     if len(yaml_text.encode()) > MAX_FRONTMATTER_BYTES:
         raise _error(f"the frontmatter is larger than the limit of {MAX_FRONTMATTER_BYTES >> 20} MiB", (1, 1))
-    return _validate(yaml_text), text[: closer.end()]
+    return yaml_text, text[: closer.end()]
 
 
 def _validate(yaml_text: str) -> Frontmatter:
@@ -137,6 +152,8 @@ def _word(error: ErrorDetails, root: Located) -> _Fault:
                 last = next(reversed(last.parts.values()))
             place = entry.position() if len(path) > 1 else None
             return _Fault((*last.position(), True), f"{owner} lacks the required key `{path[-1]}`", place)
+        case "extra_forbidden" if len(path) == 1 and path[0] in OLD_KEYS:
+            message = f"unknown key `{path[0]}` in {owner}; {OLD_KEYS[str(path[0])]}"
         case "extra_forbidden":
             known = ", ".join(sorted(_NESTED_KEYS[str(path[0])] if len(path) > 1 else _TOP_KEYS))
             message = f"unknown key `{shown(str(path[-1]))}` in {owner}; the keys are {known}"
