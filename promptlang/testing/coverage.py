@@ -10,7 +10,6 @@ from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 from promptlang.document import Prompt
-from promptlang.testing.executable import executable_lines
 
 # By each file's real path, its executable lines under "ran" and "missed". It survives JSON.
 Dump: TypeAlias = dict[str, dict[str, list[int]]]
@@ -41,6 +40,8 @@ class Coverage:
         if prompt not in self._by_prompt:
             key = os.path.realpath(prompt.file), prompt.source
             if key not in self._by_source:
+                from promptlang.testing.executable import executable_lines
+
                 self._by_source[key] = _Measured(key[0], executable_lines(prompt), set())
             self._by_prompt[prompt] = self._by_source[key]
         return self._by_prompt[prompt].seen

@@ -4,18 +4,15 @@ A statement counts on its first line, if the compiler gave it an instruction. It
 of its own lines, since Lua may put all of a statement's instructions on its later lines.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from tree_sitter import Node
+
+from promptlang.check.syntax import parse_block
 from promptlang.document import Block, Prompt
 from promptlang.lua import Fault
 from promptlang.lua.program import program_of
 from promptlang.testing.bytecode import inner_lines
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
 
 _HEADED = {"if_statement", "elseif_statement", "while_statement", "for_statement"}
 _SILENT = {"do_statement", "label_statement", "empty_statement"}
@@ -30,18 +27,11 @@ def executable_lines(prompt: Prompt) -> dict[int, frozenset[int]]:
     active = _lines_with_instructions(prompt, blocks)
     found: dict[int, frozenset[int]] = {}
     for block in blocks:
-        for parts in _statements(_parse(prompt, block)):
+        for parts in _statements(parse_block(prompt, block)):
             own = {block.line + row for token in _tokens(parts) for row in _rows(token)}
             if witnesses := own & active:
                 found[min(own)] = found.get(min(own), frozenset()) | witnesses
     return found
-
-
-def _parse(prompt: Prompt, block: Block) -> Node:
-    import tree_sitter_lua
-    from tree_sitter import Language, Parser
-
-    return Parser(Language(tree_sitter_lua.language())).parse(prompt.body[slice(*block.range)]).root_node
 
 
 def _lines_with_instructions(prompt: Prompt, blocks: list[Block]) -> set[int]:
