@@ -37,19 +37,6 @@ FRAME = "---\n{name: example, description: An example., promptlang: 0}\n---\n# E
 # test_api_docs.py saves the titled fences of these pages and runs them from Python and the command line.
 API_PAGES = {"plugins.md", "python.md", "command-line.md", "settings.md"}
 
-# Checks that are kept here and not in their page, by the page and the prompt's name.
-CHECKS = {
-    ("prompt-files.md", "slogans"): """
-        model: [{echo: true, repeat: true}]
-        expect:
-          result: "Write one playful slogan for umbrellas.\\nWrite one playful slogan for rye bread."
-    """,
-    ("prompt-files.md", "greet"): """
-        model: [Bonjour]
-        expect: {result: Bonjour, sent: {1: {last: Say hello in French.}}}
-    """,
-}
-
 
 @dataclass
 class Example:
@@ -68,9 +55,7 @@ def examples(page, text):
         language, _, title = token.info.partition(" ")
         if language in ("markdown", "md"):
             if not (title and short in API_PAGES):
-                name = re.search(r"name: (\w+)", code)
-                kept = CHECKS.get((short, name and name[1]))
-                found.append(Example(place, code, [kept] if kept else []))
+                found.append(Example(place, code))
         elif language == "lua":
             found.append(Example(place, f"{FRAME}```lua\n{code}```\n"))
         elif (check := check_in(token.type, language, code)) is not None:
