@@ -123,26 +123,36 @@ def _describe(
     fault: ErrorDetails, root: yaml12.Located, model: type[BaseModel], whole: str
 ) -> tuple[int, str]:
     """Return the line of one of pydantic's faults, and the fault in the file's own terms."""
-    entry, path = root, ""
+    entry = root
     for step in fault["loc"]:
-        # Steps that are not in the file are pydantic's own labels.
-        if step in entry.parts:
-            entry = entry.parts[step]
+        entry = entry.parts.get(step, entry)
+    return entry.line, explain(fault, root.data, model, whole, entry.written)
+
+
+def explain(
+    fault: ErrorDetails, data: Any, model: type[BaseModel], whole: str, written: str | None = None
+) -> str:
+    """Put one of pydantic's faults in the terms of the data. `written` is the value as a file spells it."""
+    path = ""
+    for step in fault["loc"]:
+        # Steps that are not in the data are pydantic's own labels.
+        if step in (data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()):
+            data = data[step]
             path += f"[{step + 1}]" if isinstance(step, int) else f".{shown(step)}"
     where = f"`{path[1:]}`" if path else whole
     match fault["type"]:
         case "missing":
-            return entry.line, f"{where} needs the key `{fault['loc'][-1]}`"
+            return f"{where} needs the key `{fault['loc'][-1]}`"
         case "extra_forbidden":
             known = _keys(model, fault["loc"][:-1])
             close = get_close_matches(str(fault["loc"][-1]), known, 1)
             hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(known)}"
-            return entry.line, f"unknown key {where}; {hint}"
-        case "string_type" if entry.written:
-            return entry.line, f"{where} should be text: put {shown(entry.written)} in quotes"
+            return f"unknown key {where}; {hint}"
+        case "string_type" if written:
+            return f"{where} should be text: put {shown(written)} in quotes"
         case kind:
             rule = _RULES.get(kind) or fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            return entry.line, f"{where} {rule}"
+            return f"{where} {rule}"
 
 
 def _keys(model: type[BaseModel], path: Iterable[str | int]) -> list[str]:

@@ -54,7 +54,7 @@ def _storable(files: dict[str, str]) -> dict[str, str]:
     return files
 
 
-def _heading(text: str) -> str:
+def spell_heading(text: str) -> str:
     """Spell a reference as the engine spells the section's heading."""
     if (reference := parse_reference(text)) is None:
         raise ValueError('should be a heading in quotes, such as "## Name"')
@@ -63,7 +63,7 @@ def _heading(text: str) -> str:
 
 Omittable: TypeAlias = Annotated[T | None, BeforeValidator(_not_null)]
 Texts: TypeAlias = Annotated[list[str], BeforeValidator(_listed)]
-Heading: TypeAlias = Annotated[str, AfterValidator(_heading)]
+Heading: TypeAlias = Annotated[str, AfterValidator(spell_heading)]
 Payload: TypeAlias = Annotated[JsonValue, AfterValidator(_text_or_data)]
 Count: TypeAlias = Annotated[int, Field(ge=0)]
 Seconds: TypeAlias = Annotated[float, Field(ge=0)]
@@ -150,6 +150,8 @@ class Setup(Strict):
     args: Payload = ""
     store: Annotated[dict[str, str], AfterValidator(_storable)] = {}
     section: Annotated[list[Heading] | None, Field(min_length=1), BeforeValidator(_headings)] = None
+    function: Omittable[Annotated[str, Field(min_length=1)]] = None
+    arguments: list[JsonValue] = []
     item: JsonValue = None
     var: dict[str, JsonValue] = {}
     stubs: dict[Heading, Annotated[list[Entry], BeforeValidator(_always)]] = {}
@@ -166,8 +168,10 @@ class Setup(Strict):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for key in ("item", "var"):
-            if key in self.model_fields_set and self.section is None:
-                raise ValueError(f"has `{key}`, which needs `section`")
+            if key in self.model_fields_set and self.section is None and self.function is None:
+                raise ValueError(f"has `{key}`, which needs `section` or `function`")
+        if "arguments" in self.model_fields_set and self.function is None:
+            raise ValueError("has `arguments`, which needs `function` (the prompt's own are `args`)")
         if self.operator is not None and OPERATOR_TOOL in self.tools:
             raise ValueError(f"scripts {OPERATOR_TOOL} twice, in `operator` and in `tools`")
         return self

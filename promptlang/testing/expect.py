@@ -12,7 +12,8 @@ from os.path import commonprefix
 from promptlang.engine import Cancelled, Completed, Failed, ModelRequest, StubRequest, ToolRequest
 from promptlang.testing.cases import Expect, Sent
 from promptlang.testing.scripted import Transcript
-from promptlang.testing.scripts import Unscripted, subject, text_of
+from promptlang.testing.scripts import Unscripted
+from promptlang.testing.seen import SeenRequest, text_of
 
 _MOST_CHARACTERS = 2000
 _MOST_LINES = 40
@@ -87,9 +88,9 @@ def _of_traffic(expect: Expect, run: Transcript) -> Iterator[str]:
         yield f"elapsed: expected {expect.elapsed:.15g}, got {run.elapsed:.15g}"
 
 
-def _of_request(key: str, sent: Sent, request: ModelRequest) -> Iterator[str]:
+def _of_request(key: str, sent: Sent, request: SeenRequest) -> Iterator[str]:
     actual = {
-        "last": subject(request),
+        "last": request.text,
         "roles": [message.role for message in request.messages],
         "tools": [tool.name for tool in request.tools] or None,
         "temperature": request.temperature,
@@ -143,7 +144,7 @@ def _unscripted(unscripted: Unscripted, run: Transcript) -> str:
         case ModelRequest():
             what, shown = f"model request {len(run.requests)} from {caller}", _conversation(request)
         case ToolRequest():
-            what, shown = f"call of {request.tool} from {caller}", f"arguments: {_cut(subject(request))}"
+            what, shown = f"call of {request.tool} from {caller}", f"arguments: {_cut(request.text)}"
         case StubRequest():
             what, shown = f"call of the stub {_show(request.heading)}", f"given: {_show(request.subject)}"
     return f"unscripted {what}: {unscripted}\n{shown}"

@@ -2,19 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from promptlang.document import Prompt, load, parse
 from promptlang.document.text import shown
 from promptlang.engine import Failed, MemoryStore
-from promptlang.errors import ParseError, PromptlangError
+from promptlang.errors import ParseError
 from promptlang.testing.casefile import Invalid, Ready
+from promptlang.testing.cases import Expect, Setup
 from promptlang.testing.expect import Difference, differences
+from promptlang.testing.functions import Functions
 from promptlang.testing.scripted import Transcript, run_scripted
 
 if TYPE_CHECKING:
     from promptlang.testing.coverage import Coverage
+
+__tracebackhide__ = True  # pytest shows the test's own frames
 
 
 def run_case(
@@ -27,30 +32,41 @@ def run_case(
     if isinstance(found, Invalid):
         return list(found.faults)
     case = found.case
+    read = partial(parse, case.source or "") if found.prompt is None else partial(load_prompt, found.prompt)
+    return run_checked(read, case, case.expect, coverage=coverage)[1]
+
+
+def run_checked(
+    read: Callable[[], Prompt],
+    setup: Setup,
+    expect: Expect,
+    functions: Functions | None = None,
+    coverage: "Coverage | None" = None,
+) -> tuple[Transcript, list[str]]:
+    """Read a prompt and run it. Return what it did, and how that differs from what is expected."""
     try:
-        prompt = parse(case.source or "") if found.prompt is None else load_prompt(found.prompt)
+        prompt = read()
     except ParseError as error:
-        run = Transcript(
-            Failed(f"Parse/{error.parse_kind}", error.message, error.line), MemoryStore(case.store)
-        )
-        return [_located(each, found, error.excerpt) for each in differences(case.expect, run)]
-    except PromptlangError as error:
-        return [str(error)]
-    run = run_scripted(prompt, case, lines=None if coverage is None else coverage.lines_of(prompt))
+        failed = Failed(f"Parse/{error.parse_kind}", error.message, error.line)
+        run = Transcript(failed, MemoryStore(setup.store))
+        return run, [_located(each, error.file, error.excerpt) for each in differences(expect, run)]
+    run = run_scripted(
+        prompt, setup, functions, lines=None if coverage is None else coverage.lines_of(prompt)
+    )
     # The one parse error that waits for a run is a missing version key.
     if isinstance(run.outcome, Failed) and run.outcome.kind == "Parse":
-        run = replace(run, outcome=replace(run.outcome, kind="Parse/Structure"))
-    return [_located(each, found, _line_of(prompt, each.line)) for each in differences(case.expect, run)]
+        run.outcome = replace(run.outcome, kind="Parse/Structure")
+    return run, [
+        _located(each, prompt.file, _line_of(prompt, each.line)) for each in differences(expect, run)
+    ]
 
 
 def _line_of(prompt: Prompt, line: int | None) -> str | None:
     return None if line is None else "".join(prompt.source.split("\n")[line - 1 : line])
 
 
-def _located(difference: Difference, found: Ready, excerpt: str | None) -> str:
+def _located(difference: Difference, file: str | None, excerpt: str | None) -> str:
     if difference.line is None:
         return difference.text
-    place = (
-        f"line {difference.line} of `source`" if found.prompt is None else f"{found.prompt}:{difference.line}"
-    )
+    place = f"line {difference.line} of `source`" if file is None else f"{file}:{difference.line}"
     return f"{difference.text}\nat {place}" + (f": {shown(excerpt.strip())}" if excerpt else "")

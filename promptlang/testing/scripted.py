@@ -1,16 +1,18 @@
-"""A run of the real engine on a virtual clock, with its requests answered by the caller."""
+"""A run of the real engine on a virtual clock, with its requests answered by scripts and functions."""
 
 import heapq
-from collections.abc import Callable
+import json
 from dataclasses import dataclass, field, replace
 from datetime import UTC
 from decimal import Decimal
-from typing import TypeAlias
+from typing import Any
 
 from promptlang.api.settings import resolve
 from promptlang.document import Prompt
 from promptlang.engine import (
     Answer,
+    Cancelled,
+    Completed,
     Dropped,
     Elapsed,
     Failed,
@@ -25,40 +27,64 @@ from promptlang.engine import (
     PluginInfo,
     Run,
     RunInputs,
+    StubRequest,
     Timer,
     ToolRequest,
     ToolSpec,
 )
-from promptlang.engine.events import Event, Logged
+from promptlang.engine.events import Event, Logged, ProseRendered
 from promptlang.errors import PromptlangError
 from promptlang.host.protocols import Services
 from promptlang.host.slots import Slots
 from promptlang.plugins import user_input
 from promptlang.testing.cases import OPERATOR_TOOL, Setup
-from promptlang.testing.scripts import Request, Scripts, Unscripted, as_text
+from promptlang.testing.functions import Functions
+from promptlang.testing.scripts import Scripts, Unscripted, as_text
+from promptlang.testing.seen import SeenCall, SeenRequest, SeenStub, see
 
-# Gives a request's answer and the seconds until it lands, or raises `Unscripted`.
-Responder: TypeAlias = Callable[[Request], tuple[Answer, float]]
+__tracebackhide__ = True  # pytest shows the test's own frames
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Transcript:
-    """What a scripted run did. `calls` are the tool calls that started."""
+    """What a scripted run did. `calls` are the tool calls that started, and `elapsed` is virtual seconds."""
 
     outcome: Outcome | Unscripted
     store: MemoryStore
     log: list[str] = field(default_factory=list)
-    requests: list[ModelRequest] = field(default_factory=list)
-    calls: list[ToolRequest] = field(default_factory=list)
+    prose: list[str] = field(default_factory=list, repr=False)
+    requests: list[SeenRequest] = field(default_factory=list, repr=False)
+    calls: list[SeenCall] = field(default_factory=list, repr=False)
+    stubbed: list[SeenStub] = field(default_factory=list, repr=False)
     elapsed: float = 0
+
+    @property
+    def text(self) -> str:
+        """The result. That of a library function is the JSON array of its return values."""
+        if not isinstance(self.outcome, Completed):
+            raise ValueError(f"the run has no result: {self.outcome}")
+        return self.outcome.text
+
+    @property
+    def data(self) -> Any:
+        """The result, read as JSON."""
+        return json.loads(self.text)
+
+    @property
+    def var(self) -> dict[str, Any]:
+        return self.outcome.var if isinstance(self.outcome, Completed | Failed) else {}
+
+    @property
+    def error(self) -> Failed | None:
+        return self.outcome if isinstance(self.outcome, Failed) else None
 
 
 def run_scripted(
-    prompt: Prompt, setup: Setup, respond: Responder | None = None, *, lines: set[int] | None = None
+    prompt: Prompt, setup: Setup, functions: Functions | None = None, *, lines: set[int] | None = None
 ) -> Transcript:
-    """Run a prompt to its end. Unless `respond` is given, the set-up's scripts answer its requests.
+    """Run a prompt to its end. `functions` answer in place of the set-up's scripts of the same name.
 
-    `lines` gains the file lines on which Lua ran.
+    What a function raises ends the run and is raised here. `lines` gains the file lines on which Lua ran.
     """
     store = MemoryStore(setup.store)
     try:
@@ -66,40 +92,44 @@ def run_scripted(
         inputs = _inputs(setup, settings.limits(prompt, setup.env))
     except PromptlangError as error:
         return Transcript(Failed(error.kind, error.message), store)
-    host = _Host(respond or Scripts(setup).answer, Slots(settings.max_tool_calls))
+    host = _Host(prompt, Scripts(setup, functions or Functions()), Slots(settings.max_tool_calls), store)
     run = Run(prompt, inputs, store=store, listener=host.hear, lines=lines)
-    outcome: Outcome | Unscripted
+    transcript = host.transcript
     try:
         state = run.step()
         while isinstance(state, Pending):
-            state = run.step(host.advance(state))
-        outcome = state
+            state = run.step(host.advance(run, state))
+        transcript.outcome = state
     except Unscripted as unscripted:
-        outcome = unscripted
-        run.cancel()
+        transcript.outcome = unscripted
+    finally:
+        if not run.decided:
+            run.cancel()
         run.step()
-    return Transcript(outcome, store, host.log, host.requests, host.calls, float(host.now))
+    transcript.elapsed = float(host.now)
+    return transcript
 
 
 class _Host:
     """Starts effects and lands their answers one at a time: by due time, then in the order issued."""
 
-    def __init__(self, respond: Responder, slots: Slots) -> None:
+    def __init__(self, prompt: Prompt, scripts: Scripts, slots: Slots, store: MemoryStore) -> None:
         # Decimal, so that 0.1 + 0.2 falls on the same instant as 0.3.
         self.now = Decimal(0)
-        self.log: list[str] = []
-        self.requests: list[ModelRequest] = []
-        self.calls: list[ToolRequest] = []
-        self._respond = respond
+        self.transcript = Transcript(Cancelled(), store)
+        self._file = prompt.file or "prompt"
+        self._scripts = scripts
         self._slots = slots
         self._due: list[tuple[Decimal, int]] = []
         self._answers: dict[int, Answer] = {}
 
     def hear(self, event: Event) -> None:
         if isinstance(event, Logged):
-            self.log.append(event.message)
+            self.transcript.log.append(event.message)
+        elif isinstance(event, ProseRendered):
+            self.transcript.prose.append(event.text)
 
-    def advance(self, pending: Pending) -> list[Input]:
+    def advance(self, run: Run, pending: Pending) -> list[Input]:
         """Act on a step's effects, and return the next step's inputs."""
         withdrawn = set(pending.withdrawn)
         for gone in withdrawn:
@@ -114,15 +144,27 @@ class _Host:
                 case ToolRequest():
                     self._slots.add(effect)
                 case _:
-                    if isinstance(effect, ModelRequest):
-                        self.requests.append(effect)
-                    self._schedule(effect.id, *self._respond(effect))
+                    self._start(run, effect)
         for call in self._slots.start():
-            self.calls.append(call)
-            self._schedule(call.id, *self._respond(call))
+            self._start(run, call)
         if withdrawn:
             return [(gone, Dropped()) for gone in pending.withdrawn]
         return [self._land()]
+
+    def _start(self, run: Run, effect: ModelRequest | ToolRequest | StubRequest) -> None:
+        match request := see(effect, run.item(effect.id), float(self.now)):
+            case SeenRequest():
+                self.transcript.requests.append(request)
+            case SeenCall():
+                self.transcript.calls.append(request)
+            case SeenStub():
+                self.transcript.stubbed.append(request)
+        try:
+            self._schedule(effect.id, *self._scripts.answer(request))
+        except Exception as error:
+            place = self._file if request.line is None else f"{self._file}:{request.line}"
+            error.add_note(f"while answering {request.section!r} at {place}")
+            raise
 
     def _schedule(self, effect: int, answer: Answer, delay: float) -> None:
         self._answers[effect] = answer
@@ -140,9 +182,9 @@ class _Host:
 
 def _inputs(setup: Setup, limits: Limits) -> RunInputs:
     focus = None
-    if setup.section is not None:
+    if setup.section is not None or setup.function is not None:
         item = (setup.item,) if "item" in setup.model_fields_set else ()
-        focus = Focus(tuple(setup.section), item, setup.var)
+        focus = Focus(tuple(setup.section or ()), item, setup.var, setup.function, tuple(setup.arguments))
     inputs = RunInputs(
         args=as_text(setup.args),
         default_model=ModelInfo("scripted", context=setup.context, thinks="on request"),

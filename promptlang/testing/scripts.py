@@ -1,25 +1,24 @@
-"""Answers to a run's requests, taken from script entries."""
+"""Answers to a run's requests, taken from script entries or from a test's functions."""
 
-import json
 from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import TypeVar
 
 from promptlang.engine import (
     Answer,
-    Message,
     ModelFailure,
     ModelReply,
     ModelRequest,
-    StubRequest,
     ToolCall,
     ToolFailure,
     ToolOutput,
-    ToolRequest,
 )
 from promptlang.testing.cases import OPERATOR_TOOL, Call, Entry, ModelEntry, Setup, ToolEntry
+from promptlang.testing.functions import Function, Functions, ask
+from promptlang.testing.seen import Seen, SeenCall, SeenRequest, compact
 
-Request = ModelRequest | ToolRequest | StubRequest
+__tracebackhide__ = True  # pytest shows the test's own frames
+
 E = TypeVar("E", bound=Entry)
 
 _MODEL_FAILURES = {
@@ -31,54 +30,40 @@ _MODEL_FAILURES = {
 class Unscripted(Exception):
     """A request that nothing answers. It ends the run, and no `pcall` sees it."""
 
-    def __init__(self, request: Request, reason: str) -> None:
+    def __init__(self, request: Seen, reason: str) -> None:
         super().__init__(reason)
         self.request = request
 
 
 def as_text(value: object) -> str:
     """Return text as it is, and other data as compact JSON."""
-    return value if isinstance(value, str) else _json(value)
-
-
-def text_of(message: Message) -> str:
-    """Return a message's text, without its images."""
-    content = message.content
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-
-
-def subject(request: Request) -> str:
-    """Return the text that `when` is matched against, and that `echo` replies with."""
-    match request:
-        case ModelRequest():
-            return text_of(request.messages[-1])
-        case ToolRequest():
-            return _json(request.arguments, sort_keys=True)
-        case StubRequest():
-            return request.subject
+    return value if isinstance(value, str) else compact(value)
 
 
 class Scripts:
     """The entries of one run that are not used up yet."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, functions: Functions) -> None:
+        self._functions = functions
         self._model = list(setup.model)
         self._tools: dict[str, list[Entry]] = {tool: list(script) for tool, script in setup.tools.items()}
+        self._has_operator = setup.operator is not None
         if setup.operator is not None:
             self._tools[OPERATOR_TOOL] = list(setup.operator)
         self._stubs = {heading: list(script) for heading, script in setup.stubs.items()}
         self._call_ids = (f"call_{number}" for number in count(1))
 
-    def answer(self, request: Request) -> tuple[Answer, float]:
+    def answer(self, request: Seen) -> tuple[Answer, float]:
         """Return a request's answer and the seconds that it takes, or raise `Unscripted`."""
-        text = subject(request)
-        if isinstance(request, ModelRequest):
-            turn = _take(self._model, request, text)
+        text, functions = request.text, self._functions
+        if isinstance(request, SeenRequest):
+            turn = _entry(self._model, functions.model, request, ModelEntry)
             return self._model_answer(turn, request, text), turn.delay
-        script = (
-            self._tools[request.tool] if isinstance(request, ToolRequest) else self._stubs[request.heading]
-        )
-        entry = _take(script, request, text)
+        if isinstance(request, SeenCall):
+            kind = Entry if request.tool == OPERATOR_TOOL and self._has_operator else ToolEntry
+            entry = _entry(self._tools[request.tool], functions.tools.get(request.tool), request, kind)
+        else:
+            entry = _entry(self._stubs[request.heading], functions.stubs.get(request.heading), request, Entry)
         if entry.fail is not None:
             return ToolFailure(entry.fail), entry.delay
         if isinstance(entry, ToolEntry):
@@ -100,22 +85,27 @@ class Scripts:
         taken.update(call.id for call in calls if call.id is not None)
         free = (name for name in self._call_ids if name not in taken)
         for call in calls:
-            yield ToolCall(next(free) if call.id is None else call.id, call.name, _json(call.arguments))
+            yield ToolCall(next(free) if call.id is None else call.id, call.name, compact(call.arguments))
 
 
-def _take(script: list[E], request: Request, text: str) -> E:
+def _entry(script: list[E], function: Function | None, request: Seen, kind: type[E]) -> E:
+    if function is None:
+        return _take(script, request)
+    if (entry := ask(function, request, kind)) is None:
+        raise Unscripted(request, "its function returned None")
+    return _take([entry], request)
+
+
+def _take(script: list[E], request: Seen) -> E:
+    text = request.text
     for index, entry in enumerate(script):
         if entry.when in text:
             return entry if entry.repeat else script.pop(index)
     if not script:
         raise Unscripted(request, "its script has no entry left")
-    waiting = ", ".join(_json(entry.when) for entry in script[:5]) + (", ..." if len(script) > 5 else "")
+    waiting = ", ".join(compact(entry.when) for entry in script[:5]) + (", ..." if len(script) > 5 else "")
     raise Unscripted(request, f"it matches no `when` of the entries left ({waiting})")
 
 
 def _reply(entry: Entry, text: str) -> str:
     return text if entry.echo else as_text(entry.reply)
-
-
-def _json(value: object, *, sort_keys: bool = False) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
