@@ -57,6 +57,7 @@ def lua_findings(prompt: Prompt) -> Iterator[Finding]:
     hidden = _hidden_by_locals(prompt, old)
     for chunk, use in old:
         new = NEW_NAMES[use.name]
+        obstacle: str | None
         if use in hidden or is_own(new, chunk):
             obstacle = f"first rename the prompt's own `{new.partition('.')[0]}` or `{new}`"
         elif prompt.frontmatter.include:
@@ -64,8 +65,12 @@ def lua_findings(prompt: Prompt) -> Iterator[Finding]:
         else:
             obstacle = _obstacle(use)
         yield _old_name(chunk, use, obstacle)
-        if use.name in _OFFERS:
-            yield from _aliases(chunk, use)
+    # Under the new names too, so that the finding outlives the renaming.
+    offers = {*_OFFERS, *(NEW_NAMES[name] for name in _OFFERS)}
+    for chunk in chunks(prompt):
+        for use in chunk.uses:
+            if use.name in offers and not use.protected and not is_own(use.name, chunk):
+                yield from _aliases(chunk, use)
     yield from handle_findings(prompt, is_own)
 
 
@@ -130,6 +135,6 @@ def _aliases(chunk: Chunk, use: Use) -> Iterator[Finding]:
         is_array = spec.type == "table_constructor"
         for node in [field.child_by_field_name("value") for field in parts(spec)] if is_array else [spec]:
             if node and (alias := literal(node)) and "/" not in alias:
-                message = f"`{shown(alias)}` is not a tool id, which `{NEW_NAMES[use.name]}` needs"
+                message = f"`{shown(alias)}` is not a tool id, and only an id can be offered"
                 advice = "write the plugin's name and the tool's, such as `web/search`"
                 yield Finding("old-tool-alias", "warning", *chunk.place(node), message, advice)
