@@ -47,7 +47,7 @@ class RunPrompt:
             given["item"] = setup["item"]
         checked, functions = read_setup(given)
         run, reasons = run_checked(
-            lambda: prompt if isinstance(prompt, Prompt) else load_shared(self.folder / prompt),
+            lambda: prompt if isinstance(prompt, Prompt) else _load(self.folder / prompt),
             checked,
             _SUCCESS if error is None else Expect(error=error),
             functions,
@@ -56,3 +56,10 @@ class RunPrompt:
         if reasons:
             pytest.fail(printable("\n".join(reasons)))
         return run
+
+
+def _load(path: Path) -> Prompt:
+    # Otherwise a mistyped path would pass a test that expects a `Parse` error.
+    if not path.is_file():
+        pytest.fail(printable(f"there is no prompt file {path}"))
+    return load_shared(path)

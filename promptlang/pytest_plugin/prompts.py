@@ -12,7 +12,7 @@ _parse = lru_cache(maxsize=64)(parse)
 def load_shared(path: Path) -> Prompt:
     """The bytes are the key, since a test may rewrite a file within one tick of its timestamp."""
     try:
-        if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
+        if path.stat().st_size <= MAX_FILE_BYTES:
             return _parse(path.read_bytes(), file=str(path))
     except OSError:
         pass
