@@ -141,6 +141,9 @@ def _uses(root: Node) -> Iterator[Use]:
     def shadowed(name: str) -> bool:
         return bool(is_local[name] and is_local[name][-1])
 
+    if root.has_error:
+        # Lua compiled it, so the grammar has a gap. What lies in the gap may use any global.
+        yield Use(("_G",), root, root, False, None, (), None)
     pending: list[tuple[_Step, _Trail, str | None]] = [(root, None, None)]
     while pending:
         step, trail, function = pending.pop()

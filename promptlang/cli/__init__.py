@@ -13,6 +13,7 @@ INTERRUPTED = 130
 COMMANDS = {
     "run": "Run a prompt file and print its result.",
     "test": "Run case files, with no model and no network.",
+    "check": "Find mistakes in prompt files without running them.",
     "plugins": "List plugin packages, their installs and their tools.",
 }
 

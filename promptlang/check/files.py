@@ -1,0 +1,80 @@
+"""Finds prompt files and checks them."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from promptlang.check.findings import Finding
+from promptlang.check.rules import check_source
+from promptlang.document.parser import MAX_FILE_BYTES
+
+# These are loose on purpose: a prompt with broken frontmatter, or saved as UTF-16, must still be found.
+_FRONT = re.compile(rb"\s*---.*?(?:\n---|\n```|\Z)|\w+:.*?(?:\n---|\n\n|\Z)", re.DOTALL)
+_VERSION_KEY = re.compile(
+    rb"""(?:^|[{,])[ \t"']{0,9}(?:promptlang|promptforge|runvil)["' ]*:""", re.MULTILINE
+)
+_NAME_KEY = re.compile(rb"(?:^|\{)name *:", re.MULTILINE)
+_LUA_FENCE = re.compile(rb"^```lua", re.MULTILINE)
+
+
+def check_paths(*paths: str | os.PathLike[str]) -> dict[Path, list[Finding]]:
+    """Check each named file, and the prompts below each named folder. A sound prompt has an empty list.
+
+    Raises FileNotFoundError if there is no prompt among them.
+    """
+    files = find_prompts(map(Path, paths))
+    if not files:
+        raise FileNotFoundError(f"found no prompt to check in {', '.join(map(str, paths))}")
+    return {file: check_file(file) for file in files}
+
+
+def check_file(path: Path) -> list[Finding]:
+    try:
+        data = read(path)
+    except OSError as error:
+        return [Finding("parse", "error", 1, 1, f"cannot read it: {error.strerror}")]
+    return check_source(data, path)
+
+
+def find_prompts(paths: Iterable[Path]) -> list[Path]:
+    found: dict[str, Path] = {}
+    for path in paths:
+        for file in sorted(_below(path)) if path.is_dir() else [path]:
+            found.setdefault(os.path.realpath(file), file)
+    return list(found.values())
+
+
+def read(path: Path) -> bytes:
+    """A file's bytes, or enough of them for the parser to refuse it."""
+    with path.open("rb") as stream:
+        return stream.read(MAX_FILE_BYTES + 1)
+
+
+def _below(top: Path) -> Iterator[Path]:
+    refused: list[OSError] = []
+    for folder, children, names in os.walk(top, onerror=refused.append):
+        children[:] = [
+            name
+            for name in children
+            if not name.startswith(".")
+            and name != "node_modules"
+            and not os.path.exists(os.path.join(folder, name, "pyvenv.cfg"))
+        ]
+        files = (Path(folder, name) for name in names if name.lower().endswith((".md", ".markdown")))
+        yield from filter(_is_prompt, files)
+    yield from (Path(error.filename) for error in refused)
+
+
+def _is_prompt(path: Path) -> bool:
+    try:
+        data = read(path) if path.is_file() else b""
+    except OSError:
+        return True  # so that it is reported
+    data = (
+        data.lstrip(b"\xef\xbb\xbf\xff\xfe").replace(b"\0", b"").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    )
+    front = _FRONT.match(data)
+    if front is None:
+        return False
+    return bool(_VERSION_KEY.search(front[0]) or (_NAME_KEY.search(front[0]) and _LUA_FENCE.search(data)))

@@ -1,0 +1,53 @@
+"""Runs every rule on one prompt file."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from promptlang.check import legacy, links, markdown, names, prose
+from promptlang.check.findings import Finding
+from promptlang.check.flow import Flow
+from promptlang.check.headings import References
+from promptlang.check.survey import Survey
+from promptlang.document import Prompt, parse
+from promptlang.errors import ParseError
+
+
+def check_source(data: bytes, path: Path) -> list[Finding]:
+    """The findings in a file's bytes, in file order. `path` is where its links start from."""
+    text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", errors="replace"))
+    found = list(legacy.frontmatter_findings(text))
+    # The advice on an older form says more than the error that it causes.
+    explained = {finding.line for finding in found}
+    try:
+        prompt = parse(data, file=str(path))
+    except ParseError as error:
+        if error.line not in explained:
+            found.append(Finding("parse", "error", error.line or 1, error.column or 1, error.message))
+    else:
+        found += (finding for finding in _version(prompt) if finding.line not in explained)
+        found += _findings(prompt, path)
+    return sorted(dict.fromkeys(found), key=lambda finding: (finding.line, finding.column, finding.rule))
+
+
+def _version(prompt: Prompt) -> Iterator[Finding]:
+    version = prompt.frontmatter.version
+    if version != 0:
+        source = prompt.source
+        key = re.search(r"""\bprompt(?:lang|forge)["']? *: *\d""", source) if version else None
+        line = source.count("\n", 0, key.start()) + 1 if key else 1
+        message = f"only version 0 runs, not {version}" if version else "the frontmatter has no version"
+        yield Finding("version", "error", line, 1, message, "write `promptlang: 0`")
+
+
+def _findings(prompt: Prompt, path: Path) -> Iterator[Finding]:
+    survey = Survey(prompt)
+    references = References(survey)
+    flow = Flow(references)
+    yield from references.findings()
+    yield from flow.findings()
+    yield from names.findings(survey)
+    yield from prose.findings(flow)
+    yield from markdown.findings(prompt)
+    yield from links.findings(prompt, path)
+    yield from legacy.lua_findings(prompt)

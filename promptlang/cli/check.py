@@ -1,0 +1,78 @@
+"""`promptlang check`: reports the mistakes in prompt files, and fixes those that have an exact fix."""
+
+import json
+import os
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from promptlang.check import Finding, fix_source
+from promptlang.check.files import check_file, find_prompts, read
+from promptlang.cli.files import write_output
+from promptlang.cli.terminal import printable
+
+
+@click.command("check")
+@click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path), metavar="[PATH]...")
+@click.option("--fix", is_flag=True, help="Rewrite the older forms that have an exact replacement.")
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as a JSON array.")
+@click.option("--strict", is_flag=True, help="Fail on a warning too.")
+@click.option("--ignore", multiple=True, metavar="RULE", help="Leave out this rule. Repeat it for more.")
+def check(paths: tuple[Path, ...], fix: bool, as_json: bool, strict: bool, ignore: tuple[str, ...]) -> None:
+    """Find mistakes in prompt files, with no model and without running them.
+
+    A folder is searched for prompts. With no PATH, the current folder is.
+    """
+    files = find_prompts(paths or [Path()])
+    saved = [_fix(file, ignore) for file in files if fix]
+    found = [(file, finding) for file in files for finding in check_file(file) if finding.rule not in ignore]
+    if as_json:
+        click.echo(json.dumps([{"file": str(file), **asdict(finding)} for file, finding in found], indent=2))
+    else:
+        for file, finding in found:
+            click.echo(_describe(file, finding))
+    counts = Counter(finding.severity for _, finding in found)
+    summary = f"{_count(len(files), 'prompt')} checked: "
+    summary += f"{_count(counts['error'], 'error')}, {_count(counts['warning'], 'warning')}"
+    if not fix and (fixable := sum(bool(finding.fix) for _, finding in found)):
+        summary += f"; --fix rewrites {fixable}"
+    click.echo(summary if files else "found no prompt to check", err=True)
+    failed = not files or not all(saved) or counts["error"] or (strict and found)
+    raise SystemExit(1 if failed else 0)
+
+
+def _fix(file: Path, ignore: tuple[str, ...]) -> bool:
+    """Fix a file in place, and tell whether that went well."""
+    try:
+        if not file.is_file():
+            raise OSError(0, "it is not a regular file")
+        data = read(file)
+        fixed = fix_source(data, file, ignore)
+        if fixed != data:
+            if not os.access(file, os.W_OK):
+                raise OSError(0, "it is read-only")
+            if read(file) != data:
+                raise OSError(0, "it changed while it was being checked")
+            write_output(str(file), fixed.decode())
+            click.echo(_line(f"fixed {file}"), err=True)
+    except OSError as error:
+        click.echo(_line(f"cannot fix {file}: {error.strerror}"), err=True)
+        return False
+    return True
+
+
+def _describe(file: Path, finding: Finding) -> str:
+    place = _line(f"{file}:{finding.line}:{finding.column}")
+    severity = click.style(finding.severity, fg="red" if finding.severity == "error" else "yellow", bold=True)
+    advice = f"\n  {_line(finding.suggestion)}" if finding.suggestion else ""
+    return f"{place}: {severity}: {_line(finding.message)} [{finding.rule}]{advice}"
+
+
+def _line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
