@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -100,3 +101,22 @@ def test_the_examples_in_the_docs(folder):
     (folder / "typo.md").write_text(source)
     assert console == "$ promptlang check typo.md\n" + check("typo.md").output
     exec(python, {})
+
+
+def test_fix_makes_several_edits_in_nested_calls(folder):
+    def source(call):
+        code = f"local h = models.get('a')\nreturn {call}"
+        return prompt(code).replace("name: t", "name: t\nmodels: {a: {}}")
+
+    (folder / "p.md").write_text(source("models.infer(h, models.infer(h, 'x'))"))
+    assert check("--fix").exit_code == 0
+    assert (folder / "p.md").read_text() == source("h:infer(h:infer('x'))")
+
+
+def test_the_docs_list_every_rule():
+    root = Path(__file__).parent.parent
+    code = "".join(file.read_text(encoding="utf-8") for file in (root / "promptlang" / "check").glob("*.py"))
+    rules = set(re.findall(r'[Ff]inding\(\s*"([a-z-]+)"', code))
+    listed = re.findall(r"^\| `([a-z-]+)` \|", (root / "docs" / "check.md").read_text(encoding="utf-8"), re.M)
+    assert "parse" in rules
+    assert rules <= set(listed)

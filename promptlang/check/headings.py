@@ -180,7 +180,7 @@ def _references(survey: Survey, chunk: Chunk, use: Use) -> Iterator[Reference]:
         purpose = "item"
     if purpose == "read" and options and text(options.get("render")) == "true":
         purpose = "render"
-    nodes = [first]
+    nodes: list[Node | None] = [first]
     if name == "tools.allow_tasks" and first and first.type == "table_constructor":
         nodes = [field.child_by_field_name("value") for field in parts(first)]
     for node in nodes:

@@ -16,7 +16,7 @@ from tree_sitter import Language, Node, Parser
 from promptlang.check.findings import Edit
 from promptlang.document import Block, Prompt, Section
 
-_ESCAPE = re.compile(r"\\(?:(\d{1,3})|x(..)|u\{(\w+)\}|z\s*|(.))".encode(), re.DOTALL)
+_ESCAPE = re.compile(rb"\\(?:(\d{1,3})|x(..)|u\{(\w+)\}|z\s*|(.))", re.DOTALL)
 _LETTERS = dict(zip([bytes([letter]) for letter in b"abfnrtv"], b"\a\b\f\n\r\t\v", strict=True))
 
 # A node, then the same for its parent. `Node.parent` would search from the root each time.
