@@ -1,4 +1,7 @@
-"""One Markdown file is a whole LLM program. This is the public API; each name is imported on first use."""
+"""One Markdown file is a whole LLM program. This is the public API; each name is imported on first use.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn, since this package holds a plugin, if it is imported first.
+"""
 
 import gc
 from importlib import import_module

@@ -1,6 +1,7 @@
 """The pytest plugin, through real pytest runs."""
 
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -151,3 +152,21 @@ def test_a_bad_coverage_flag_fails(project, flag, status, text):
     result = project.runpytest(flag)
     assert result.ret == status
     assert text in result.stdout.str() + result.stderr.str()
+
+
+def test_an_expectation_outside_expect_is_told_where_it_belongs(project):
+    project.makefile(".cases.yaml", t="{prompt: triage.md, cases: [{name: a, result: x, expect: {log: []}}]}")
+    project.runpytest("t.cases.yaml").stdout.fnmatch_lines(["*`result`; it belongs under `expect`"])
+
+
+def test_pytest_does_not_warn_if_the_package_was_imported_first(pytester):
+    # pytest marks for rewriting each package in a plugin's RECORD, which an editable install leaves out.
+    pytester.mkdir("site")
+    record = pytester.mkdir("site/wheel_install-1.dist-info")
+    (record / "METADATA").write_text("Name: wheel-install\nVersion: 1\n")
+    (record / "entry_points.txt").write_text("[pytest11]\npromptlang = promptlang.pytest_plugin\n")
+    (record / "RECORD").write_text("promptlang/__init__.py,,\n")
+    (pytester.mkdir("site/promptlang") / "__init__.py").touch()  # Python 3.12 skips missing files
+    pytester.makepyfile("def test_it(): pass")
+    start = "import sys, promptlang, pytest; sys.path.append('site'); sys.exit(pytest.main(['-Werror']))"
+    pytester.run(sys.executable, "-c", start).assert_outcomes(passed=1, warnings=0)

@@ -80,3 +80,43 @@ def test_a_rewritten_file_is_parsed_again(run_prompt, tmp_path):
     file.unlink()
     with pytest.raises(pytest.fail.Exception, match=r"p\.md"):
         run_prompt(file, error="Parse")
+
+
+@pytest.mark.parametrize(
+    ("keys", "advice"),
+    [
+        ({"model": "hi"}, r"`model` should be a list: put \[ \] around it"),
+        ({"error": True}, "kind of failure as text"),
+        ({"expect": {"result": "x"}}, "assert on the run"),
+        ({"section": "### Arm", "item": {"a": {1}}}, "`item.a` should be JSON data, not set"),
+    ],
+)
+def test_a_bad_keyword_says_what_to_change(run_prompt, script, keys, advice):
+    with pytest.raises(TypeError, match=advice):
+        run_prompt(script("return 'x'"), **keys)
+
+
+@pytest.mark.parametrize(
+    ("front", "keys", "advice"),
+    [
+        ("plugins: [crm]", {}, "in `tools`, or name it in `plugins`"),
+        ("", {"section": "## Arm"}, "did you mean `### Arm`"),
+        ("", {"stubs": {"### Amr": "x"}}, "did you mean `### Arm`"),
+    ],
+)
+def test_a_set_up_that_does_not_fit_the_prompt_gets_a_hint(run_prompt, script, front, keys, advice):
+    with pytest.raises(pytest.fail.Exception, match=advice):
+        run_prompt(script("return 'x'", front=front), **keys)
+
+
+def test_tuples_are_lists_at_any_depth(run_prompt, script):
+    prompt = script("", "return models.infer(item.pairs[1][2])")
+    run = run_prompt(
+        prompt, section="### Arm", item={"pairs": [("a", "b")]}, model=lambda seen: {"reply": (seen.text,)}
+    )
+    assert run.data == ["b"]
+
+
+def test_data_shows_a_result_that_is_not_json(run_prompt, script):
+    with pytest.raises(ValueError, match=r"not JSON .*'plain words'"):
+        _ = run_prompt(script("return 'plain words'")).data

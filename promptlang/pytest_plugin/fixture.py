@@ -42,6 +42,10 @@ class RunPrompt:
         """
         if isinstance(prompt, str) and "\n" in prompt:
             raise TypeError("the prompt should be a path; for a prompt's text, pass promptlang.parse(text)")
+        if not isinstance(error, str | None):
+            raise TypeError('`error` should be the kind of failure as text, such as "Lua"')
+        if "expect" in setup:
+            raise TypeError("`expect` is for case files: assert on the run that is returned, as in run.text")
         given = {key: value for key, value in {"args": args, **setup}.items() if value is not None}
         if "item" in setup:  # the one key for which null is a value
             given["item"] = setup["item"]

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from promptlang.document import yaml12
 from promptlang.document.text import shown
-from promptlang.testing.cases import Case, Omittable, Strict
+from promptlang.testing.cases import Case, Expect, Omittable, Strict
 
 SUFFIX = ".cases.yaml"
 
@@ -143,6 +143,8 @@ def explain(
     match fault["type"]:
         case "missing":
             return f"{where} needs the key `{fault['loc'][-1]}`"
+        case "extra_forbidden" if model is Case and path[1:] in Expect.model_fields:
+            return f"unknown key {where}; it belongs under `expect`"
         case "extra_forbidden":
             known = _keys(model, fault["loc"][:-1])
             close = get_close_matches(str(fault["loc"][-1]), known, 1)
@@ -150,6 +152,10 @@ def explain(
             return f"unknown key {where}; {hint}"
         case "string_type" if written:
             return f"{where} should be text: put {shown(written)} in quotes"
+        case "list_type" if isinstance(data, str | dict):
+            return f"{where} should be a list: put [ ] around it"
+        case "invalid-json-value":
+            return f"{where} should be JSON data, not {type(data).__name__}"
         case kind:
             rule = _RULES.get(kind) or fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
             return f"{where} {rule}"

@@ -42,7 +42,7 @@ def read_setup(given: Mapping[str, Any]) -> tuple[Setup, Functions]:
     # An earlier run's store may be passed on, and a tuple is how Python spells a few values.
     if isinstance(data.get("store"), Mapping):
         data["store"] = dict(data["store"])
-    data = {key: list(value) if isinstance(value, tuple) else value for key, value in data.items()}
+    data = _with_lists(data)
     try:
         setup = Setup.model_validate(data)
     except ValidationError as error:
@@ -51,6 +51,12 @@ def read_setup(given: Mapping[str, Any]) -> tuple[Setup, Functions]:
         tables["tools"][OPERATOR_TOOL] = found["operator"]
     stubs = {spell_heading(heading): function for heading, function in tables["stubs"].items()}
     return setup, Functions(found.get("model"), tables["tools"], stubs)
+
+
+def _with_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_lists(part) for key, part in value.items()}
+    return [_with_lists(part) for part in value] if isinstance(value, list | tuple) else value
 
 
 def ask(function: Function, request: Seen, kind: type[E]) -> E | None:
@@ -68,7 +74,7 @@ def ask(function: Function, request: Seen, kind: type[E]) -> E | None:
         value.close()
         raise TypeError(f'{name} is async, but time is virtual: use a plain function, and return a "delay"')
     try:
-        return kind.model_validate(value)
+        return kind.model_validate(_with_lists(value))
     except ValidationError as error:
         raise TypeError(
             f"{name} returned {value!r:.200}, which is not a script entry: "

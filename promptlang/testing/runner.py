@@ -1,7 +1,8 @@
 """Runs a case, and says why it failed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,9 +57,21 @@ def run_checked(
     # The one parse error that waits for a run is a missing version key.
     if isinstance(run.outcome, Failed) and run.outcome.kind == "Parse":
         run.outcome = replace(run.outcome, kind="Parse/Structure")
-    return run, [
-        _located(each, prompt.file, _line_of(prompt, each.line)) for each in differences(expect, run)
-    ]
+    reasons = [_located(each, prompt.file, _line_of(prompt, each.line)) for each in differences(expect, run)]
+    if reasons and run.error is not None:
+        reasons += _hints(prompt, setup, run.error)
+    return run, reasons
+
+
+def _hints(prompt: Prompt, setup: Setup, error: Failed) -> Iterator[str]:
+    """Say what to change in the set-up, of which the engine's own message knows nothing."""
+    if error.kind == "RequirementsUnmet" and "is not installed" in error.message:
+        yield "a test has no real plugins: script this one's tools in `tools`, or name it in `plugins`"
+    elif error.kind == "Configuration":
+        headings = [section.heading for section in prompt.walk() if section is not prompt.head]
+        for given in (*(setup.section or ()), *setup.stubs):
+            if given not in headings and (close := get_close_matches(given, headings, 1)):
+                yield f"for `{shown(given)}`, did you mean `{shown(close[0])}`?"
 
 
 def _line_of(prompt: Prompt, line: int | None) -> str | None:

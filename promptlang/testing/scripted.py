@@ -68,7 +68,10 @@ class Transcript:
     @property
     def data(self) -> Any:
         """The result, read as JSON."""
-        return json.loads(self.text)
+        try:
+            return json.loads(self.text)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"the result is not JSON ({error}): {self.text!r:.200}") from None
 
     @property
     def var(self) -> dict[str, Any]:
