@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
 from promptlang.check import check_paths
+from promptlang.check.findings import RULES
 from promptlang.cli import main
 
 FRONT = "---\nname: t\ndescription: t\npromptlang: 0\n---\n"
@@ -41,6 +42,35 @@ def test_a_warning_fails_only_when_strict(folder):
     (folder / "p.md").write_text(prompt("os.time()"))
     flags = [(), ("--strict",), ("--strict", "--ignore", "unknown-global")]
     assert [check(*given).exit_code for given in flags] == [0, 1, 0]
+
+
+def test_a_mistyped_rule_is_refused_before_any_fix(folder):
+    source = prompt("tools.add('a/b')")
+    (folder / "p.md").write_text(source)
+    done = check("--fix", "--ignore", "old-nmae")
+    assert done.exit_code == 2
+    assert "did you mean `old-name`?" in done.stderr
+    assert (folder / "p.md").read_text() == source
+    assert "the rules are parse, version" in check("--ignore", "zzz").stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("return 1\n\n## Next\n```lua\nreturn 2", [("open-fence", 7), ("parse", 10)]),
+        ("return )", [("parse", 8)]),
+    ],
+)
+def test_a_syntax_error_is_traced_to_a_lua_fence_left_open(folder, code, expected):
+    (folder / "p.md").write_text(prompt(code))
+    assert [(found["rule"], found["line"]) for found in json.loads(check("--json").stdout)] == expected
+
+
+def test_a_shared_suffix_does_not_make_a_file_a_suggestion(folder):
+    (folder / "p.md").write_text(prompt("") + "[a](nope.md) [b](rulse.md) [c](rules.mdx)\n")
+    (folder / "rules.md").touch()
+    advice = [found["suggestion"] for found in json.loads(check("--json").stdout)]
+    assert advice == ["create it, or correct the path", *["did you mean `rules.md`?"] * 2]
 
 
 def test_plain_markdown_is_checked_only_when_named(folder):
@@ -120,3 +150,4 @@ def test_the_docs_list_every_rule():
     listed = re.findall(r"^\| `([a-z-]+)` \|", (root / "docs" / "check.md").read_text(encoding="utf-8"), re.M)
     assert "parse" in rules
     assert rules <= set(listed)
+    assert list(RULES) == [name for name in listed if not name.startswith("--")]

@@ -51,16 +51,16 @@ def read(path: Path) -> bytes:
         return stream.read(MAX_FILE_BYTES + 1)
 
 
+def is_foreign(folder: Path) -> bool:
+    """Whether a search passes over this folder, as it holds no files of the user's own."""
+    name = folder.name
+    return name.startswith(".") or name == "node_modules" or os.path.exists(folder / "pyvenv.cfg")
+
+
 def _below(top: Path) -> Iterator[Path]:
     refused: list[OSError] = []
     for folder, children, names in os.walk(top, onerror=refused.append):
-        children[:] = [
-            name
-            for name in children
-            if not name.startswith(".")
-            and name != "node_modules"
-            and not os.path.exists(os.path.join(folder, name, "pyvenv.cfg"))
-        ]
+        children[:] = [name for name in children if not is_foreign(Path(folder, name))]
         files = (Path(folder, name) for name in names if name.lower().endswith((".md", ".markdown")))
         yield from filter(_is_prompt, files)
     yield from (Path(error.filename) for error in refused)

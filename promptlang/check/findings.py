@@ -7,6 +7,33 @@ from typing import Literal
 
 Severity = Literal["error", "warning"]
 
+RULES = (
+    "parse",
+    "version",
+    "unknown-heading",
+    "section-kind",
+    "unknown-member",
+    "unknown-global",
+    "undeclared-role",
+    "undefined-placeholder",
+    "bad-placeholder",
+    "no-item",
+    "missing-braces",
+    "unread-prose",
+    "unreached-section",
+    "walked-worker",
+    "accidental-heading",
+    "open-fence",
+    "missing-file",
+    "missing-anchor",
+    "old-name",
+    "handle-first",
+    "old-tool-alias",
+    "old-key",
+    "old-version",
+    "fanout",
+)
+
 
 @dataclass(frozen=True, slots=True, order=True)
 class Edit:

@@ -45,7 +45,7 @@ def findings(prompt: Prompt, path: str | os.PathLike[str]) -> Iterator[Finding]:
                 continue
             file = os.path.normpath(base / name.lstrip("/"))
             if not os.path.exists(file):
-                close = next(broken) < _MAX_GUESSES and _guess(os.path.basename(file), _siblings(file))
+                close = next(broken) < _MAX_GUESSES and _guess_file(file)
                 advice = f"did you mean `{shown(close)}`?" if close else "create it, or correct the path"
                 message = f"the link's file `{shown(name)}` does not exist"
                 yield Finding("missing-file", "error", link.line, link.column, message, advice)
@@ -88,6 +88,12 @@ def _siblings(file: str) -> list[str]:
         return sorted(os.listdir(os.path.dirname(file)))
     except (OSError, ValueError):
         return []
+
+
+def _guess_file(file: str) -> str | None:
+    """A shared suffix alone would make any two short names look alike, so the stems must be close too."""
+    close = _guess(os.path.basename(file), _siblings(file))
+    return close if close and nearest(Path(file).stem, [Path(close).stem]) else None
 
 
 def _guess(name: str, names: list[str]) -> str | None:

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from markdown_it.token import Token
 
 from promptlang.check.findings import Finding, Severity
-from promptlang.check.markdown_scan import Page, page_of
+from promptlang.check.markdown_scan import Page, page_of, read_page
 from promptlang.document import Prompt
+from promptlang.document.preamble import cut_preamble
 from promptlang.document.text import shown
+from promptlang.errors import ParseError
 
 _OPENER = re.compile(r"^ {0,3}(`{3,}|~{3,})[ \t]*\w[^`\n]*$", re.MULTILINE)
 _QUOTED_H2 = re.compile(r"""(?:(["'])|\[\[) *## +(.{1,200}?) *(?(1)\1|\]\])""")
@@ -22,6 +24,19 @@ def findings(prompt: Prompt) -> Iterator[Finding]:
     for token in page.tokens:
         if token.type == "fence":
             yield from _open_fence(page, token)
+
+
+def open_fence_at(text: str, line: int) -> Finding | None:
+    """The open fence that holds `line`, in the text of a file that does not parse."""
+    try:
+        preamble = cut_preamble(text)[1]
+    except ParseError:
+        return None
+    page = read_page(text.removeprefix(preamble), preamble.count("\n") + 1)
+    for token in page.tokens:
+        if token.type == "fence" and token.map and token.map[0] <= line - page.first_line < token.map[1]:
+            return next(_open_fence(page, token), None)
+    return None
 
 
 def _accidental_headings(prompt: Prompt, page: Page) -> Iterator[Finding]:

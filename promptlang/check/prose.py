@@ -13,7 +13,7 @@ from promptlang.check.syntax import Chunk
 from promptlang.document import Prompt, Range, Section
 from promptlang.document.text import shown
 from promptlang.engine import interface
-from promptlang.engine.prose import _TOKEN
+from promptlang.engine.prose import TOKEN
 
 _ROOTS = ("args", "argv", "item", "sys", "var", "_VERSION")
 _LITERAL_BRACES = "write \\{{ for the braces themselves"
@@ -99,7 +99,7 @@ def _unread(prompt: Prompt, spans: tuple[Range, ...], message: str) -> Iterator[
 def _template(flow: Flow, reader: _Reader, span: Range, severity: Severity) -> Iterator[Finding]:
     prompt = flow.survey.prompt
     problems: dict[str, _Problem | None] = {}
-    for match, place in _matches(prompt, span, _TOKEN):
+    for match, place in _matches(prompt, span, TOKEN):
         escaped, path = match.groups()
         if escaped:
             continue

@@ -24,6 +24,9 @@ def check_source(data: bytes, path: Path) -> list[Finding]:
     except ParseError as error:
         if error.line not in explained:
             found.append(Finding("parse", "error", error.line or 1, error.column or 1, error.message))
+            # A Lua fence left open fails as a syntax error, in Markdown that was never meant as Lua.
+            if fence := markdown.open_fence_at(text, error.line or 1):
+                found.append(fence)
     else:
         found += (finding for finding in _version(prompt) if finding.line not in explained)
         found += _findings(prompt, path)

@@ -10,6 +10,7 @@ import click
 
 from promptlang.check import Finding, fix_source
 from promptlang.check.files import check_file, find_prompts, read
+from promptlang.check.findings import RULES, nearest
 from promptlang.cli.files import write_output
 from promptlang.cli.terminal import printable
 
@@ -25,6 +26,11 @@ def check(paths: tuple[Path, ...], fix: bool, as_json: bool, strict: bool, ignor
 
     A folder is searched for prompts. With no PATH, the current folder is.
     """
+    for rule in ignore:
+        if rule not in RULES:
+            close = nearest(rule, RULES)
+            advice = f"did you mean `{close}`?" if close else f"the rules are {', '.join(RULES)}"
+            raise click.BadParameter(f"there is no rule `{_line(rule)}`; {advice}", param_hint="--ignore")
     files = find_prompts(paths or [Path()])
     saved = [_fix(file, ignore) for file in files if fix]
     found = [(file, finding) for file in files for finding in check_file(file) if finding.rule not in ignore]

@@ -8,7 +8,7 @@ from promptlang.engine.state import Entry
 from promptlang.engine.system import sys_field
 from promptlang.lua import VM, Fault, Native, Thrown, Value, json_text
 
-_TOKEN = re.compile(r"\\(\{\{|\}\}|\\)|\{\{(?:(.*?)\}\})?", re.DOTALL)
+TOKEN = re.compile(r"\\(\{\{|\}\}|\\)|\{\{(?:(.*?)\}\})?", re.DOTALL)
 
 _CAUSES = {
     "Unclosed": "no }} follows it; write \\{{ for the braces themselves",
@@ -50,7 +50,7 @@ def render(entry: Entry, template: str) -> str:
         except _Bad as bad:
             _report(bad, path, len(template[: token.start()].encode()))
 
-    return _TOKEN.sub(fill, template)
+    return TOKEN.sub(fill, template)
 
 
 def _report(bad: _Bad, path: str | None, offset: int) -> NoReturn:

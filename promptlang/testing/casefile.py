@@ -10,6 +10,7 @@ from typing import Annotated, Any, get_args
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from promptlang.check.files import is_foreign
 from promptlang.document import yaml12
 from promptlang.document.text import shown
 from promptlang.testing.cases import Case, Expect, Omittable, Strict
@@ -66,13 +67,8 @@ def find_case_files(paths: Iterable[Path]) -> list[Path]:
 
 def _below(top: Path) -> Iterator[Path]:
     for folder, children, names in os.walk(top):
-        children[:] = [name for name in children if not _is_foreign(Path(folder, name))]
+        children[:] = [name for name in children if not is_foreign(Path(folder, name))]
         yield from (Path(folder, name) for name in names if name.endswith(SUFFIX))
-
-
-def _is_foreign(folder: Path) -> bool:
-    name = folder.name
-    return name.startswith(".") or name == "node_modules" or os.path.exists(folder / "pyvenv.cfg")
 
 
 def read_cases(file: Path) -> list[Ready | Invalid]:
