@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 DOCS = Path(__file__).parent.parent / "docs"
 
 
-@pytest.mark.parametrize("page", ["python.md", "command-line.md", "settings.md"])
+@pytest.mark.parametrize("page", ["python.md", "command-line.md", "settings.md", "architecture.md"])
 def test_examples(page, folder, echo_server, monkeypatch):
     """A fence with a title is saved, Python is run, and a console's command must print its lines."""
     monkeypatch.setenv("WRITER_KEY", "key")

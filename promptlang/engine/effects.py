@@ -17,12 +17,13 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Tokens used. `input_tokens` includes the cached ones, and `output_tokens` the reasoning ones."""
+    """Tokens used. Input includes those read from or written to a cache, and output the reasoning."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,10 @@ class ModelRequest:
 
     `loop` is the id of the first request of this `models.loop` or `models.infer` call, and `round`
     counts its requests from 1. The first `kept` messages are those of the round before.
+
+    `schema` is a JSON Schema that a final reply must meet, and `schema_name` its name if the host
+    supplied it. Unless the model is `structured`, the messages state it too. Without `calls_allowed`
+    the model is shown the tools but must not call one.
     """
 
     id: int
@@ -79,6 +84,9 @@ class ModelRequest:
     loop: int = 0
     round: int = 1
     kept: int = 0
+    schema: dict[str, Any] | None = None
+    schema_name: str | None = None
+    calls_allowed: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,22 +127,34 @@ Effect: TypeAlias = ModelRequest | ToolRequest | Timer | StubRequest
 
 @dataclass(frozen=True, slots=True)
 class ModelReply:
-    """A whole reply. Reasoning is never part of `text`."""
+    """A whole reply. Reasoning is never part of `text`.
+
+    `objection` is what the host's own check of a schema that it supplied found wrong with the text.
+    """
 
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     finish_reason: str | None = None
     usage: Usage | None = None
     provider_data: Any = None
+    objection: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class ModelFailure:
-    """A request that failed for good. The prompt sees `message`; only the host sees `detail`."""
+    """A request that failed. The prompt sees `message`; only the host sees `detail`.
+
+    A host may try a `transient` one again, after `retry_after` seconds if the provider named a wait.
+    To the engine every failure is for good. `usage` is what the failed request was billed, if known.
+    """
 
     message: str
     detail: str | None = None
     overflow: bool = False
+    status: int | None = None
+    transient: bool = False
+    retry_after: float | None = None
+    usage: Usage | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -93,6 +93,16 @@ class TextStreamed(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class RoundRetried(Event):
+    """Try number `attempt` of a request failed, and the next is `delay` seconds away. Its text is void."""
+
+    effect: int
+    attempt: int
+    delay: float
+    failure: ModelFailure
+
+
+@dataclass(frozen=True, slots=True)
 class RoundEnded(Event):
     """A model request was answered. A failed round has no `turn`."""
 

@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
-    """What the host knows of a model. None means unknown."""
+    """What the host knows of a model. None means unknown. A `structured` one can be held to a schema."""
 
     id: str
     provider: str | None = None
     context: int | None = None
     thinks: Literal["never", "always", "on request"] | None = None
     description: str = ""
+    structured: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +72,7 @@ class RunInputs:
     """The inputs of a run. `input` is the text of the declared input file.
 
     A role that is not in `roles` gets `default_model`. A call, task or arm aimed at a heading in
-    `stubs` issues a `StubRequest` and does not run the section.
+    `stubs` issues a `StubRequest` and does not run the section. `schemas` are JSON Schemas by name.
     """
 
     args: str = ""
@@ -85,3 +86,4 @@ class RunInputs:
     execution: str = "run"
     focus: Focus | None = None
     stubs: frozenset[str] = frozenset()
+    schemas: Mapping[str, dict[str, Any]] = field(default_factory=dict)

@@ -107,7 +107,11 @@ class Run:
 
     def cancel(self) -> None:
         """Make the step that is running, or else the next, end the run. Any thread may call this."""
-        self._end_with(Decided(Cancelled()))
+        self.end(Cancelled())
+
+    def end(self, outcome: Failed | Cancelled) -> None:
+        """Do as `cancel` does, but with this outcome. The first outcome stands."""
+        self._ending = self._ending or outcome
 
     @property
     def decided(self) -> bool:
@@ -127,7 +131,7 @@ class Run:
                 return None
             return store.Access(self._world, self._world.call_identities[effect_id], lambda: effect.origin)
 
-        return ToolStore(access, self._end_with)
+        return ToolStore(access, self.end)
 
     def item(self, effect_id: int) -> Any:
         """Between steps, give the item of the task that waits for an effect, as JSON data, or None."""
@@ -135,9 +139,6 @@ class Run:
         item = awaited[1].chains[0].item if awaited else NO_ITEM
         value = None if item.items is None else item.items[item.position]
         return None if value is None else self._world.vm.data(value, "item")
-
-    def _end_with(self, decided: Decided) -> None:
-        self._ending = self._ending or decided.outcome
 
     def step(self, inputs: Iterable[Input] = ()) -> Pending | Outcome:
         """Take answers and stops in order, and run until every task waits or the run is decided.

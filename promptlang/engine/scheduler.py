@@ -17,11 +17,11 @@ from promptlang.engine.effects import (
     Dropped,
     Effect,
     Elapsed,
+    Failed,
     ModelFailure,
     ModelReply,
     ModelRequest,
     Origin,
-    Outcome,
     Pending,
     StubRequest,
     Timer,
@@ -43,7 +43,7 @@ _ANSWERS = {
 class Decided(BaseException):
     """Ends the run at once. No `pcall` sees it."""
 
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: Failed | Cancelled) -> None:
         self.outcome = outcome
 
 

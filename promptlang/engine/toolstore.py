@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from promptlang.engine.effects import Cancelled, Failed
 from promptlang.engine.files import StoreError
 from promptlang.engine.scheduler import Decided
 from promptlang.engine.store import Access
@@ -17,7 +18,9 @@ class ToolStore:
     `access` gives None once the call has ended, and `decide` is told of a conflict.
     """
 
-    def __init__(self, access: Callable[[], Access | None], decide: Callable[[Decided], None]) -> None:
+    def __init__(
+        self, access: Callable[[], Access | None], decide: Callable[[Failed | Cancelled], None]
+    ) -> None:
         self._access = access
         self._decide = decide
 
@@ -54,5 +57,5 @@ class ToolStore:
         except Fault as fault:
             raise StoreError(str(fault.fields["reason"]), fault.message) from None
         except Decided as conflict:
-            self._decide(conflict)
+            self._decide(conflict.outcome)
             raise StoreError("permission_denied", "a store conflict has ended the run") from None

@@ -30,4 +30,4 @@ class Meter:
         self._reasoning += usage.reasoning_tokens
 
     def total(self) -> RunUsage:
-        return RunUsage(self._input, self._output, self._cached, self._reasoning, self.requests)
+        return RunUsage(self._input, self._output, self._cached, self._reasoning, requests=self.requests)

@@ -190,7 +190,7 @@ def _inputs(setup: Setup, limits: Limits) -> RunInputs:
         focus = Focus(tuple(setup.section or ()), item, setup.var, setup.function, tuple(setup.arguments))
     inputs = RunInputs(
         args=as_text(setup.args),
-        default_model=ModelInfo("scripted", context=setup.context, thinks="on request"),
+        default_model=ModelInfo("scripted", context=setup.context, thinks="on request", structured=True),
         plugins=_plugins(setup),
         limits=limits,
         seed=setup.seed,
