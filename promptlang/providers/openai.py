@@ -1,19 +1,12 @@
 """A model behind any OpenAI-compatible chat endpoint."""
 
-from __future__ import annotations
-
-import asyncio
-from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from promptlang.engine import ModelFailure, ModelInfo, ModelReply, ModelRequest
 from promptlang.host.protocols import OnText
+from promptlang.providers.connections import Connections
 from promptlang.providers.endpoint import Endpoint, ReplyLimits, RequestFailed, clean_key, join_url
 from promptlang.providers.openai_wire import COMPATIBLE, OPENAI, ReplyReader, encode_request
-
-if TYPE_CHECKING:
-    from promptlang.providers.transport import Transport
 
 _OPENAI_HOST = "api.openai.com"
 
@@ -28,7 +21,7 @@ class OpenAIModel:
         self._endpoint = Endpoint(url, {"Authorization": f"Bearer {key}"} if key else {}, key, limits)
         self._dialect = OPENAI if host.endswith((_OPENAI_HOST, ".openai.azure.com")) else COMPATIBLE
         self._lacks_key = host == _OPENAI_HOST and not key
-        self._open: dict[asyncio.AbstractEventLoop, tuple[Transport, AsyncGenerator[None, None]]] = {}
+        self._connections = Connections(self._endpoint)
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply | ModelFailure:
         if self._lacks_key:
@@ -38,28 +31,11 @@ class OpenAIModel:
             )
         reader = ReplyReader(on_text)
         try:
-            transport = await self._transport()
+            transport = await self._connections.transport()
             await transport.post(encode_request(request, self.info, self._dialect), reader.feed)
             return reader.reply(request.messages)
         except RequestFailed as failure:
             return failure.report(self._endpoint.key)
 
     async def aclose(self) -> None:
-        if opened := self._open.get(asyncio.get_running_loop()):
-            await opened[1].aclose()
-
-    async def _transport(self) -> Transport:
-        loop = asyncio.get_running_loop()
-        if loop not in self._open:
-            from promptlang.providers.transport import Transport
-
-            self._open[loop] = opened = Transport(self._endpoint), self._lifetime(loop)
-            await anext(opened[1])
-        return self._open[loop][0]
-
-    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
-        """Close a loop's connections when this is closed, which a loop does as it shuts down."""
-        try:
-            yield
-        finally:
-            await self._open.pop(loop)[0].aclose()
+        await self._connections.aclose()

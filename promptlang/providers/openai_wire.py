@@ -9,7 +9,7 @@ import orjson
 
 from promptlang.engine import Message, ModelInfo, ModelReply, ModelRequest, ToolCall, Usage
 from promptlang.host.protocols import OnText
-from promptlang.providers.endpoint import RequestFailed, explanation
+from promptlang.providers.endpoint import RequestFailed, stream_error
 
 _MEMO = "openai"
 _CALL_FIELDS = frozenset({"index", "id", "type", "function"})
@@ -105,7 +105,9 @@ class ReplyReader:
                     break
                 self._add_chunk(orjson.loads(event), pieces)
         except (ValueError, TypeError, LookupError, AttributeError):
-            raise RequestFailed("the model's reply is malformed", event.decode(errors="replace")) from None
+            raise RequestFailed(
+                "the model's reply is malformed", event.decode(errors="replace"), transient=True
+            ) from None
         # Outside the `try`, so that a fault in the listener is not blamed on the provider.
         if self._on_text is not None:
             for text, is_reasoning in pieces:
@@ -114,7 +116,7 @@ class ReplyReader:
 
     def _add_chunk(self, chunk: Any, pieces: list[tuple[str, bool]]) -> None:
         if chunk.get("error"):
-            raise RequestFailed("the provider reported an error during its reply", explanation(chunk))
+            raise stream_error(chunk)
         if usage := chunk.get("usage"):
             self._usage = _read_usage(usage)
         if not (choices := chunk.get("choices")):
@@ -151,9 +153,9 @@ class ReplyReader:
     def reply(self, history: tuple[Message, ...]) -> ModelReply:
         """The reply, if all of it came. Its calls get ids that nothing in `history` has."""
         if self._finish_reason == "error":
-            raise RequestFailed("the provider reported an error during its reply")
+            raise RequestFailed("the provider reported an error during its reply", transient=True)
         if not self._done and self._finish_reason is None:
-            raise RequestFailed("the model's reply ended before it was whole")
+            raise RequestFailed("the model's reply ended before it was whole", transient=True)
         calls = self._whole_calls(history) if self._calls else ()
         return ModelReply("".join(self._text), calls, self._finish_reason, self._usage)
 

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import aiohttp
+import orjson
 
-from promptlang.providers.endpoint import Endpoint, RequestFailed, refusal
+from promptlang.providers.endpoint import Endpoint, RequestFailed, is_transient, refusal
 from promptlang.providers.sse import EventSplitter
 
 # Takes the data of some events, and says whether the stream's last event was among them.
@@ -24,6 +25,7 @@ class Transport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._url = endpoint.url
         self._limits = endpoint.limits
+        self._proxy = endpoint.proxy
         self._pooled = _session(endpoint, keep_alive=True)
         self._fresh = _session(endpoint, keep_alive=False)
         self._used = False
@@ -32,39 +34,70 @@ class Transport:
         await self._pooled.close()
         await self._fresh.close()
 
+    async def fetch(self, url: str, body: bytes | None = None) -> Any:
+        """Get the JSON at another address of the same server, or post `body` for it, or raise RequestFailed."""
+        parts: list[bytes] = []
+
+        def keep(events: list[bytes]) -> bool:
+            parts.extend(events)
+            return False
+
+        await self._exchange(url, body, keep)
+        try:
+            return orjson.loads(b"".join(parts))
+        except orjson.JSONDecodeError:
+            raise RequestFailed("the provider's answer is not JSON") from None
+
     async def post(self, body: bytes, on_events: OnEvents) -> None:
         """Send JSON and pass on the reply's events, or raise RequestFailed."""
+        await self._exchange(self._url, body, on_events)
+
+    async def _exchange(self, url: str, body: bytes | None, on_events: OnEvents) -> None:
+        if self._proxy is not None and not self._proxy.lower().startswith(("http://", "https://")):
+            raise RequestFailed("the proxy must be an http or https one: set HTTPS_PROXY or NO_PROXY")
         silence = _Silence(self._limits.silence)
         try:
-            async with silence.deadline, await self._send(body) as reply:
+            async with silence.deadline, await self._send(url, body) as reply:
                 self._used = True
                 silence.reset()
                 await self._read(reply, silence, on_events)
         except TimeoutError as error:
             if not silence.deadline.expired():
-                raise RequestFailed("the connection to the model timed out", str(error)) from None
-            raise RequestFailed(f"timeout: the model sent nothing for {self._limits.silence:g} s") from None
+                raise RequestFailed(
+                    "the connection to the model timed out", str(error), transient=True
+                ) from None
+            message = f"timeout: the model sent nothing for {self._limits.silence:g} s"
+            raise RequestFailed(message, transient=True) from None
         except aiohttp.ClientConnectorError as error:
-            raise RequestFailed("the connection to the model could not be made", str(error)) from None
+            raise RequestFailed(
+                f"the connection to the {'model' if self._proxy is None else 'model or its proxy'} could not be made",
+                str(error),
+                transient=not isinstance(error, aiohttp.ClientSSLError),
+            ) from None
         except aiohttp.InvalidURL:
-            raise RequestFailed("the model's base URL is not valid") from None
+            raise RequestFailed("the model's base URL, or its proxy's URL, is not valid") from None
+        except aiohttp.ClientHttpProxyError as error:
+            message = f"the proxy refused the connection (HTTP {error.status})"
+            raise RequestFailed(message, transient=is_transient(error.status)) from None
         except aiohttp.ClientResponseError as error:
-            raise RequestFailed("the model's reply is malformed HTTP", error.message) from None
+            raise RequestFailed(
+                "the model's reply is malformed HTTP", error.message, transient=True
+            ) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             message = "the connection to the model was lost before its reply was whole"
-            raise RequestFailed(message, type(error).__name__) from None
+            raise RequestFailed(message, type(error).__name__, transient=True) from None
         finally:
             silence.close()
 
-    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
-        may_be_stale = self._used
+    async def _send(self, url: str, body: bytes | None) -> aiohttp.ClientResponse:
+        may_be_stale, method = self._used, "GET" if body is None else "POST"
         try:
-            return await self._pooled.post(self._url, data=_payload(body), allow_redirects=False)
+            return await self._pooled.request(method, url, data=_payload(body), allow_redirects=False)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError) as error:
             if not may_be_stale or isinstance(error, aiohttp.ClientConnectorError):
                 raise
         # A server may close a kept connection just as it is used again. llama.cpp's does after each stream.
-        return await self._fresh.post(self._url, data=_payload(body), allow_redirects=False)
+        return await self._fresh.request(method, url, data=_payload(body), allow_redirects=False)
 
     async def _read(self, reply: aiohttp.ClientResponse, silence: "_Silence", on_events: OnEvents) -> None:
         # An error comes in one piece, and so does the reply of a server that cannot stream.
@@ -84,7 +117,7 @@ class Transport:
                 silence.close()
                 return await _linger(content)
         if reply.status >= 300:
-            raise refusal(reply.status, bytes(whole))
+            raise refusal(reply.status, bytes(whole), reply.headers)
         on_events(splitter.finish() if streamed else [bytes(whole)])
         return None
 
@@ -94,12 +127,13 @@ def _session(endpoint: Endpoint, *, keep_alive: bool) -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
+        proxy=endpoint.proxy,
         headers={"Content-Type": "application/json", "User-Agent": "promptlang", **endpoint.headers},
     )
 
 
-def _payload(body: bytes) -> bytes | BytesIO:
-    return body if len(body) < _LARGE_BODY else BytesIO(body)
+def _payload(body: bytes | None) -> bytes | BytesIO | None:
+    return body if body is None or len(body) < _LARGE_BODY else BytesIO(body)
 
 
 async def _linger(content: aiohttp.StreamReader) -> None:
