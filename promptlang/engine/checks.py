@@ -44,13 +44,11 @@ def as_integer(value: Value) -> int | None:
 
 
 def whole(least: float = -math.inf, most: float = math.inf) -> Check:
-    bounds = (
-        ""
-        if least == -math.inf
-        else f" of {least} or more"
-        if most == math.inf
-        else f" from {least} to {most}"
-    )
+    bounds = f" from {least} to {most}"
+    if least == -math.inf:
+        bounds = "" if most == math.inf else f" of at most {most}"
+    elif most == math.inf:
+        bounds = f" of {least} or more"
 
     def check(value: Value, subject: str) -> int:
         number = as_integer(value)

@@ -1,96 +1,122 @@
-"""`models.infer`, `models.loop` and the compactors."""
+"""`models.infer` and `models.loop`."""
 
 from collections.abc import Callable
-from typing import NoReturn
+from functools import partial
+from typing import Any
 
-from promptlang.engine import checks, subagents, toolcalls
+from promptlang.engine import checks, schemas, subagents, toolcalls
+from promptlang.engine.compactors import Overflow, compact
 from promptlang.engine.effects import Message, ModelFailure
 from promptlang.engine.messages import MessageList
-from promptlang.engine.records import size
 from promptlang.engine.roles import Handle, required_model
-from promptlang.engine.rounds import Rounds, empty, failed, fits
+from promptlang.engine.rounds import Rounds, empty, failed
 from promptlang.engine.state import Entry
 from promptlang.engine.tools import scope
 from promptlang.lua import Fault, Native, Value, Waiting, type_name
 
-
-def _infer(entry: Entry, handle: Handle | None, name: str, prompt: Value, options: Value) -> Waiting[str]:
-    text = checks.text(prompt, f"{name}: prompt")
-    checks.options(entry, options, name, {})
-    answer = yield from Rounds(entry).ask(handle or required_model(entry), (Message("user", text),))
-    if isinstance(answer, ModelFailure):
-        raise failed(answer)
-    if answer.calls:
-        raise Fault(f"{name}: the model asked for a tool, but only models.loop runs tools")
-    if not answer.text.strip():
-        raise empty(answer)
-    return answer.text
+_INFER_OPTIONS: dict[str, checks.Check] = {"system": checks.text}
+_LOOP_OPTIONS: dict[str, checks.Check] = {
+    "compactor": checks.function,
+    "finish": checks.boolean,
+    "max_rounds": checks.whole(most=1000),
+    "recover": checks.boolean,
+}
 
 
-def _loop(entry: Entry, handle: Handle | None, name: str, messages: Value, options: Value) -> Waiting[None]:
+def _options(entry: Entry, name: str, given: Value, own: dict[str, checks.Check]) -> dict[str, Any]:
+    if given is None:
+        return {}
+    typed = {"schema": partial(schemas.checked, entry), "retries": checks.whole(0)}
+    return checks.options(entry, given, name, own | typed)
+
+
+def _infer(entry: Entry, handle: Handle | None, name: str, prompt: Value, options: Value) -> Waiting[object]:
+    messages: tuple[Message, ...] = (Message("user", checks.text(prompt, f"{name}: prompt")),)
+    chosen = _options(entry, name, options, _INFER_OPTIONS)
+    if "system" in chosen:
+        messages = (Message("system", chosen["system"]), *messages)
+    rounds, retries = Rounds(entry, chosen.get("schema")), chosen.get("retries", 2)
+    while True:
+        answer = yield from rounds.ask(handle or required_model(entry), messages)
+        if isinstance(answer, ModelFailure):
+            raise failed(answer)
+        if answer.calls:
+            raise Fault(f"{name}: the model asked for a tool, but only models.loop runs tools")
+        if not answer.text.strip() and not (rounds.schema and answer.finish_reason == "length"):
+            raise empty(answer)
+        try:
+            return rounds.schema.value(answer) if rounds.schema else answer.text
+        except schemas.Invalid as invalid:
+            if invalid.final or not retries:
+                raise
+            retries -= 1
+            messages += (
+                Message("assistant", answer.text, provider_data=answer.provider_data),
+                invalid.correction,
+            )
+
+
+def _round_cap(entry: Entry, own: int | None) -> int:
+    sources = own, entry.world.prompt.frontmatter.tool_max_rounds, entry.world.inputs.limits.tool_max_rounds
+    return max(1, next(cap for cap in sources if cap is not None))
+
+
+def _loop(entry: Entry, handle: Handle | None, name: str, messages: Value, options: Value) -> Waiting[object]:
     if type_name(options) not in ("nil", "function", "table"):
         checks.refuse(options, f"{name}: the second argument", "an options table or a compactor function")
-    compactor = options if type_name(options) == "function" else None
-    if compactor is None:
-        compactor = checks.options(entry, options, name, {"compactor": checks.function}).get("compactor")
+    chosen = (
+        {"compactor": options}
+        if type_name(options) == "function"
+        else _options(entry, name, options, _LOOP_OPTIONS)
+    )
     if not isinstance(messages, MessageList):
         checks.refuse(messages, f"{name}: the list", "from messages.new()")
-    declared = entry.world.prompt.frontmatter.tool_max_rounds
-    cap = max(1, entry.world.inputs.limits.tool_max_rounds if declared is None else declared)
-    rounds, tool_rounds = Rounds(entry), 0
-    while tool_rounds < cap:
+    cap = left = _round_cap(entry, chosen.get("max_rounds"))
+    rounds, retries, answered_a_call = Rounds(entry, chosen.get("schema")), chosen.get("retries", 2), False
+    while left:
         if entry.chain.notices:
             messages.extend([Message("user", notice) for notice in subagents.take_notices(entry)])
         model, offered = handle or required_model(entry), scope(entry)
         request, total_bytes = messages.request()
-        if not fits(entry.chain, model, request, total_bytes):
-            yield from _compact(entry, messages, compactor, "precheck", None)
+        fits, calls_allowed = partial(rounds.fits, model), left > 1 or not chosen.get("finish")
+        if not fits(request, total_bytes):
+            yield from compact(entry, Overflow(messages, fits, "precheck"), chosen.get("compactor"))
             continue
-        answer = yield from rounds.ask(model, request, tuple(offered.values()))
+        answer = yield from rounds.ask(model, request, tuple(offered.values()), calls_allowed)
         if isinstance(answer, ModelFailure):
             if not answer.overflow:
                 raise failed(answer)
-            yield from _compact(entry, messages, compactor, "provider", answer.detail)
-        elif answer.calls:
-            messages.extend((yield from toolcalls.run_round(entry, answer, offered)))
-            tool_rounds += 1
-        else:
-            text = answer.text if answer.text.strip() else ""
-            if not text and not (tool_rounds and answer.finish_reason == "stop"):
-                raise empty(answer)
-            messages.extend([Message("assistant", text, provider_data=answer.provider_data)])
-            return
-    message = (
-        f"the tool loop reached its cap of {cap} rounds without a final reply; tool_max_rounds sets the cap"
-    )
-    raise Fault(message, "tool_loop_exhausted", "Tool")
-
-
-def _compact(
-    entry: Entry, messages: MessageList, compactor: Value, reason: str, detail: str | None
-) -> Waiting[None]:
-    if compactor is None:
-        raise _exhausted(reason, detail)
-    before = _request_size(messages)
-    yield from entry.world.vm.run_function(entry, compactor, reason)
-    if _request_size(messages) >= before:
-        raise Fault(
-            "the compactor returned without making the request smaller; to give up, call compactors.fail"
+            yield from compact(
+                entry, Overflow(messages, fits, "provider", answer.detail), chosen.get("compactor")
+            )
+            continue
+        left -= 1
+        if answer.calls:
+            if calls_allowed:
+                messages.extend(
+                    (yield from toolcalls.run_round(entry, answer, offered, chosen.get("recover", False)))
+                )
+            answered_a_call = True
+            continue
+        reply = Message(
+            "assistant", answer.text if answer.text.strip() else "", provider_data=answer.provider_data
         )
-
-
-def _request_size(messages: MessageList) -> int:
-    """Measure the request in bytes, at the precheck's 4 tokens a message. Providers count images too."""
-    return sum(size(message, images=True) + 16 for message in messages.request()[0])
-
-
-def _exhausted(reason: str, detail: str | None = None) -> Fault:
-    message = f"the request is too large for the model's context window (reason: {reason})"
-    return Fault(message, "context_exhausted", "ContextExhausted", detail=detail, reason=reason)
-
-
-def _fail(_: Entry, reason: Value = None, *__: Value) -> NoReturn:
-    raise _exhausted(checks.one_of("precheck", "provider")(reason, "compactors.fail: reason"))
+        cut_short = rounds.schema and answer.finish_reason == "length"
+        if not (reply.content or cut_short or (answered_a_call and answer.finish_reason == "stop")):
+            raise empty(answer)
+        try:
+            value = rounds.schema.value(answer) if rounds.schema else None
+        except schemas.Invalid as invalid:
+            if invalid.final or not retries or not left:
+                raise
+            retries -= 1
+            messages.extend([reply, invalid.correction])
+        else:
+            messages.extend([reply])
+            return value
+    setting = "max_rounds, and else tool_max_rounds," if "max_rounds" in chosen else "tool_max_rounds"
+    message = f"the tool loop reached its cap of {cap} rounds without a final reply; {setting} sets the cap"
+    raise Fault(message, "tool_loop_exhausted", "Tool")
 
 
 def _both_forms(method: str, run: Callable[..., Waiting[object]]) -> dict[str, Native]:
@@ -114,8 +140,4 @@ def _both_forms(method: str, run: Callable[..., Waiting[object]]) -> dict[str, N
     return {name: function, f"{Handle.name}:{method}": on_handle}
 
 
-NATIVES: dict[str, Native] = {
-    **_both_forms("infer", _infer),
-    **_both_forms("loop", _loop),
-    "compactors.fail": _fail,
-}
+NATIVES: dict[str, Native] = {**_both_forms("infer", _infer), **_both_forms("loop", _loop)}

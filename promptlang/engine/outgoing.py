@@ -75,11 +75,12 @@ class Outgoing:
             else:
                 runs.append([record])
         for run in runs:
-            self._merged.append(run[0] if len(run) == 1 else _joined(run))
+            self._merged.append(run[0] if len(run) == 1 else joined(run))
             self.bytes += size(self._merged[-1])
 
 
-def _joined(run: list[Message]) -> Message:
+def joined(run: list[Message]) -> Message:
+    """Merge neighbouring records of one role."""
     last = run[-1]
     separator = "" if last.role == "assistant" else "\n\n"
     texts: list[str] = []

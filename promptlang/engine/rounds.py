@@ -2,10 +2,12 @@
 
 from promptlang.engine import events
 from promptlang.engine.effects import Message, ModelFailure, ModelReply, ModelRequest, OfferedTool
+from promptlang.engine.outgoing import joined
 from promptlang.engine.records import size
 from promptlang.engine.roles import Handle
 from promptlang.engine.scheduler import interrupted
-from promptlang.engine.state import Chain, Entry, Measure
+from promptlang.engine.schemas import Schema
+from promptlang.engine.state import Entry, Measure
 from promptlang.lua import Fault, Waiting
 
 
@@ -27,41 +29,56 @@ def _shared(earlier: tuple[Message, ...], later: tuple[Message, ...]) -> int:
     return next((i for i, (a, b) in enumerate(zip(earlier, later, strict=False)) if a != b), len(later))
 
 
-def fits(chain: Chain, handle: Handle, messages: tuple[Message, ...], total_bytes: int) -> bool:
-    """The precheck: whether a request leaves room in the window for the reply."""
-    window = handle.model.context
-    if window is None:
-        return True
-    tokens, measure = total_bytes // 4 + 4 * len(messages), chain.measure
-    if measure and measure.model == handle.model.id:
-        known = len(measure.messages)
-        if (
-            len(messages) > known
-            and messages[known].role == "assistant"
-            and messages[:known] == measure.messages
-        ):
-            rest = messages[known + 1 :]
-            tokens = measure.tokens + sum(map(size, rest)) // 4 + 4 * len(rest)
-    return tokens + min(handle.max_tokens or min(window // 8, 8192), window // 2) <= window
-
-
 class Rounds:
     """The requests of one `models.infer` or `models.loop` call."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, schema: Schema | None) -> None:
+        self.schema = schema
         self._entry = entry
         self._origin = entry.origin()
         self._last: ModelRequest | None = None
 
+    def _as_sent(self, handle: Handle, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        """State the schema in the system message, for a model that cannot be held to one."""
+        if self.schema is None or handle.model.structured:
+            return messages
+        own = int(messages[0].role == "system")
+        return joined([*messages[:own], Message("system", self.schema.instruction())]), *messages[own:]
+
+    def fits(self, handle: Handle, given: tuple[Message, ...], total_bytes: int) -> bool:
+        """The precheck: whether a request leaves room in the window for the reply."""
+        window = handle.model.context
+        if window is None:
+            return True
+        messages = self._as_sent(handle, given)
+        if messages is not given:
+            total_bytes += size(messages[0]) - (size(given[0]) if len(given) == len(messages) else 0)
+        tokens, measure = total_bytes // 4 + 4 * len(messages), self._entry.chain.measure
+        if measure and measure.model == handle.model.id:
+            known = len(measure.messages)
+            if (
+                len(messages) > known
+                and messages[known].role == "assistant"
+                and messages[:known] == measure.messages
+            ):
+                rest = messages[known + 1 :]
+                tokens = measure.tokens + sum(map(size, rest)) // 4 + 4 * len(rest)
+        return tokens + min(handle.max_tokens or min(window // 8, 8192), window // 2) <= window
+
     def ask(
-        self, handle: Handle, messages: tuple[Message, ...], tools: tuple[OfferedTool, ...] = ()
+        self,
+        handle: Handle,
+        messages: tuple[Message, ...],
+        tools: tuple[OfferedTool, ...] = (),
+        calls_allowed: bool = True,
     ) -> Waiting[ModelReply | ModelFailure]:
         chain, scheduler, last = self._entry.chain, self._entry.world.scheduler, self._last
-        effect = scheduler.next_id()
-        place = (last.loop, last.round + 1, _shared(last.messages, messages)) if last else (effect, 1, 0)
+        effect, messages = scheduler.next_id(), self._as_sent(handle, messages)
         options = handle.temperature, handle.max_tokens, handle.thinking
+        place = (last.loop, last.round + 1, _shared(last.messages, messages)) if last else (effect, 1, 0)
+        schema = (self.schema.json, self.schema.name) if self.schema else (None, None)
         request = self._last = ModelRequest(
-            effect, self._origin, handle.label, messages, tools, *options, *place
+            effect, self._origin, handle.label, messages, tools, *options, *place, *schema, calls_allowed
         )
         if scheduler.emit:
             scheduler.emit(events.RoundSent(self._origin, request))

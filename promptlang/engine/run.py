@@ -11,6 +11,7 @@ from typing import Any
 
 from promptlang.document import Prompt, Section
 from promptlang.engine import (
+    compactors,
     entries,
     events,
     fanout,
@@ -51,6 +52,7 @@ from promptlang.lua import VM, Fault
 NATIVES = {
     name: native
     for module in (
+        compactors,
         entries,
         fanout,
         headings,
@@ -93,7 +95,7 @@ class Run:
         self._host_poll = poll
         self._started = self._stepping = False
         # What a cancel or a tool's store conflict has decided, until a step can act on it.
-        self._ending: Outcome | None = None
+        self._ending: Failed | Cancelled | None = None
         self._outcome: Outcome | None = None
         self._main = Task("0", None, prompt.head, Identity("the main walk"))
         self._scheduler = Scheduler(self._main, self._emit if listener else None)

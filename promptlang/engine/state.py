@@ -13,6 +13,7 @@ from promptlang.lua import VM, Env, Fault, Value, Waiting
 
 if TYPE_CHECKING:
     from promptlang.engine.catalog import Catalog, LocalTool
+    from promptlang.engine.compactors import Overflow
     from promptlang.engine.files import Store
     from promptlang.engine.inputs import RunInputs
     from promptlang.engine.roles import Handle
@@ -132,7 +133,7 @@ class Entry(Env):
 
     __slots__ = (
         "block", "calls", "chain", "handlers", "item", "jump", "local_tools", "number", "offered",
-        "rendering", "section", "selection", "task_targets", "world",
+        "overflow", "rendering", "section", "selection", "task_targets", "world",
     )  # fmt: skip
 
     def __init__(self, world: World, chain: Chain, section: Section, item: Item) -> None:
@@ -153,6 +154,8 @@ class Entry(Env):
         self.local_tools: dict[str, LocalTool] = {}
         self.calls: dict[str, int] = {}
         self.handlers = 0
+        # What the compactor that is running was called for.
+        self.overflow: Overflow | None = None
         # The headings at which the model may start tasks: None for none, and empty for any.
         self.task_targets: tuple[str, ...] | None = None
 

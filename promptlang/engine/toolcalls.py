@@ -64,14 +64,12 @@ def _malformed(cause: str) -> Fault:
     return Fault(f"the model's reply is malformed: {cause}", "internal", "Completion")
 
 
-def _arguments(call: ToolCall) -> dict[str, Any]:
+def _arguments(call: ToolCall) -> dict[str, Any] | None:
     try:
         arguments = decode_json(call.arguments)
     except ValueError:
-        arguments = None
-    if not isinstance(arguments, dict):
-        raise _malformed("the arguments of a tool call are not a JSON object")
-    return arguments
+        return None
+    return arguments if isinstance(arguments, dict) else None
 
 
 def _out_of_scope(entry: Entry, name: str, offered: Mapping[str, OfferedTool]) -> Fault:
@@ -85,36 +83,43 @@ def _out_of_scope(entry: Entry, name: str, offered: Mapping[str, OfferedTool]) -
     return Fault(message, "out_of_scope_tool", "Tool", name=name)
 
 
-def run_round(entry: Entry, reply: ModelReply, offered: Mapping[str, OfferedTool]) -> Waiting[list[Message]]:
-    """Run a reply's calls, and give the records of the round."""
+def run_round(
+    entry: Entry, reply: ModelReply, offered: Mapping[str, OfferedTool], recover: bool
+) -> Waiting[list[Message]]:
+    """Run a reply's calls, and give the records of the round. With `recover`, a bad call gets a text."""
     calls, world, turn = reply.calls, entry.world, entry.chain.task.turns
     if not all(call.id.strip() and call.name.strip() for call in calls):
         raise _malformed("a tool call has no id or no name")
     if len({call.id for call in calls}) < len(calls):
         raise _malformed("two tool calls have one id")
-    asked = [(call.name, _arguments(call)) for call in calls]
-    for call in calls:
-        if call.name not in offered:
-            raise _out_of_scope(entry, call.name, offered)
-    # Taken now, as a host may change the arguments that it is given.
-    recorded = [
-        ToolCall(c.id, c.name, json_text(a), c.provider_data) for c, (_, a) in zip(calls, asked, strict=True)
-    ]
-
-    texts: list[str] = []
-    own = {*BUILT_INS, *entry.local_tools}
-    for alone, group in groupby(asked, lambda call: call[0] in own):
-        if alone:
-            for name, arguments in group:
-                texts.append(
-                    (yield from (subagents.call if name in BUILT_INS else _local)(entry, name, arguments))
-                )
+    given = [_arguments(call) for call in calls]
+    if None in given and not recover:
+        raise _malformed("the arguments of a tool call are not a JSON object")
+    # The records are made now, as a host may change the arguments that it is given.
+    recorded, asked, texts = [], [], {}
+    for call, arguments in zip(calls, given, strict=True):
+        recorded.append(ToolCall(call.id, call.name, json_text(arguments or {}), call.provider_data))
+        if call.name in offered and arguments is not None:
+            asked.append((call, arguments))
+        elif recover:
+            cause = "its arguments are not a JSON object" if call.name in offered else "there is no such tool"
+            texts[call.id] = f"The call failed: {cause}. The tools are: {', '.join(offered) or 'none'}."
         else:
-            batch = [(world.catalog.by_wire_name[name].id, arguments) for name, arguments in group]
-            for answer in (yield from _batch(entry, batch, turn)):
+            raise _out_of_scope(entry, call.name, offered)
+
+    own = {*BUILT_INS, *entry.local_tools}
+    for alone, grouped in groupby(asked, lambda pair: pair[0].name in own):
+        group = list(grouped)
+        if alone:
+            for call, arguments in group:
+                run = subagents.call if call.name in BUILT_INS else _local
+                texts[call.id] = yield from run(entry, call.name, arguments)
+        else:
+            batch = [(world.catalog.by_wire_name[call.name].id, arguments) for call, arguments in group]
+            for (call, _), answer in zip(group, (yield from _batch(entry, batch, turn)), strict=True):
                 trusted = isinstance(answer, ToolOutput) and answer.trusted
-                texts.append(answer.text if trusted else envelope(world, answer.text))
-    results = [Message("tool", text, (), call.id) for call, text in zip(calls, texts, strict=True)]
+                texts[call.id] = answer.text if trusted else envelope(world, answer.text)
+    results = [Message("tool", texts[call.id], (), call.id) for call in calls]
     return [Message("assistant", reply.text, tuple(recorded), None, reply.provider_data), *results]
 
 

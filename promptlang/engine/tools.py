@@ -11,7 +11,8 @@ from promptlang.engine.state import Entry
 from promptlang.lua import Fault, Native, Value, shown, type_name
 
 _ALIAS = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
-_TYPE = checks.one_of("string", "integer", "number", "boolean")
+SHORT_TYPES = ("string", "integer", "number", "boolean")
+_TYPE = checks.one_of(*SHORT_TYPES)
 
 
 def scope(entry: Entry) -> dict[str, OfferedTool]:
