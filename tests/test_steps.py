@@ -269,3 +269,21 @@ def test_a_library_function_is_called_with_and_gives_json_data():
 def test_a_call_of_an_old_name_says_what_to_write(start, main, advice):
     message = start(main)[1].message
     assert f"write `{advice}`" in message if advice else "write" not in message
+
+
+def test_a_model_with_no_structured_output_is_told_the_schema_in_one_system_message(start):
+    run, step = start("return models.infer('q', {system = 'Be fair.', schema = {score = 'integer'}}).score")
+    [request] = step.effects
+    system, _ = request.messages
+    assert system.content.startswith("Be fair.") and '"score":{"type":"integer"}' in system.content
+    [again] = run.step([(request.id, ModelReply('{"score": 99}', objection="too high"))]).effects
+    assert again.kept == 2 and "too high" in again.messages[-1].content
+    assert run.step([(again.id, ModelReply('{"score": 9}'))]).text == "9"
+
+
+def test_only_the_last_round_of_a_finishing_loop_forbids_calls(start):
+    run, step = start(LOOP + "models.loop(m, {finish = true, max_rounds = 2})")
+    [first] = step.effects
+    [call] = run.step([(first.id, calling("run"))]).effects
+    [last] = run.step([(call.id, ToolOutput(""))]).effects
+    assert (first.calls_allowed, last.calls_allowed, last.tools) == (True, False, first.tools)

@@ -4,7 +4,8 @@
 ---@alias promptlang.Part {type: "text", text: string}|{type: "image_url", image_url: {url: string}}
 ---@alias promptlang.Content string|promptlang.Part[]
 ---@alias promptlang.Compactor fun(reason: "precheck"|"provider")
----@alias promptlang.LoopOptions {compactor?: promptlang.Compactor}|promptlang.Compactor
+---@alias promptlang.InferOptions {schema?: table|string, retries?: integer, system?: string}
+---@alias promptlang.LoopOptions {schema?: table|string, retries?: integer, max_rounds?: integer, compactor?: promptlang.Compactor, recover?: boolean, finish?: boolean}|promptlang.Compactor
 
 ---A call that the model made.
 ---@class promptlang.ToolCall
@@ -80,12 +81,14 @@ local ModelHandle = {}
 
 ---Asks this model one question, with no history or tools.
 ---@param prompt string
----@return string
-function ModelHandle:infer(prompt) end
+---@param options? promptlang.InferOptions
+---@return any reply Its text, or with `schema` its data.
+function ModelHandle:infer(prompt, options) end
 
 ---Runs `models.loop` on this model.
 ---@param list promptlang.MessageList
 ---@param options? promptlang.LoopOptions
+---@return any reply Nil, or with `schema` the reply's data.
 function ModelHandle:loop(list, options) end
 
 ---Chooses and asks models.
@@ -94,12 +97,14 @@ models = {}
 
 ---Asks the section's model one question, with no history or tools.
 ---@param prompt string
----@return string
-function models.infer(prompt) end
+---@param options? promptlang.InferOptions
+---@return any reply Its text, or with `schema` its data.
+function models.infer(prompt, options) end
 
 ---Runs rounds with the offered tools until the model replies with text, and appends them to the list.
 ---@param list promptlang.MessageList
 ---@param options? promptlang.LoopOptions
+---@return any reply Nil, or with `schema` the reply's data.
 function models.loop(list, options) end
 
 ---Selects a role for the rest of this entry.
@@ -134,3 +139,7 @@ compactors = {}
 ---Raises `context_exhausted`. It is the default compactor.
 ---@param reason "precheck"|"provider"
 function compactors.fail(reason) end
+
+---Drops the list's oldest exchanges until the request fits.
+---@param reason "precheck"|"provider"
+function compactors.trim(reason) end

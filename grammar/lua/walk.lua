@@ -26,7 +26,8 @@ var = nil
 ---@field kind string Such as `lua`, `tool`, `store` or `cancelled`.
 ---@field message string What went wrong.
 ---@field finish_reason? string For `empty_model_reply`.
----@field reason? string For `context_exhausted` and `store`.
+---@field reason? string For `context_exhausted`, `invalid_reply` and `store`.
+---@field reply? string The text, for `invalid_reply`.
 ---@field name? string The tool, for `out_of_scope_tool` and `unbound_tool`.
 ---@field path? string For `store`.
 ---@field rule? string The rule that a store path breaks.

@@ -26,7 +26,7 @@ _LOOP_OPTIONS: dict[str, checks.Check] = {
 def _options(entry: Entry, name: str, given: Value, own: dict[str, checks.Check]) -> dict[str, Any]:
     if given is None:
         return {}
-    typed = {"schema": partial(schemas.checked, entry), "retries": checks.whole(0)}
+    typed: dict[str, checks.Check] = {"schema": partial(schemas.checked, entry), "retries": checks.whole(0)}
     return checks.options(entry, given, name, own | typed)
 
 

@@ -74,11 +74,21 @@ class Rounds:
     ) -> Waiting[ModelReply | ModelFailure]:
         chain, scheduler, last = self._entry.chain, self._entry.world.scheduler, self._last
         effect, messages = scheduler.next_id(), self._as_sent(handle, messages)
-        options = handle.temperature, handle.max_tokens, handle.thinking
-        place = (last.loop, last.round + 1, _shared(last.messages, messages)) if last else (effect, 1, 0)
-        schema = (self.schema.json, self.schema.name) if self.schema else (None, None)
         request = self._last = ModelRequest(
-            effect, self._origin, handle.label, messages, tools, *options, *place, *schema, calls_allowed
+            effect,
+            self._origin,
+            handle.label,
+            messages,
+            tools,
+            handle.temperature,
+            handle.max_tokens,
+            handle.thinking,
+            loop=last.loop if last else effect,
+            round=last.round + 1 if last else 1,
+            kept=_shared(last.messages, messages) if last else 0,
+            schema=self.schema.json if self.schema else None,
+            schema_name=self.schema.name if self.schema else None,
+            calls_allowed=calls_allowed,
         )
         if scheduler.emit:
             scheduler.emit(events.RoundSent(self._origin, request))
