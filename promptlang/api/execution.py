@@ -5,21 +5,24 @@ import inspect
 import json
 import logging
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic_core import to_jsonable_python
 
 from promptlang.api.binding import bind_models
 from promptlang.api.guards import Guards
 from promptlang.api.hosting import Hosting, refuse_beside_host
+from promptlang.api.loading import load_for
 from promptlang.api.options import Args, Options, RunOptions, Source
 from promptlang.api.result import Result
 from promptlang.api.settings import read_file, resolve, spelling_hint
-from promptlang.document import Prompt, load
+from promptlang.document import Prompt
 from promptlang.engine import (
     Cancelled,
     Completed,
@@ -36,10 +39,14 @@ from promptlang.engine.events import Event, Listener
 from promptlang.engine.paths import RULES, path_rule
 from promptlang.errors import ParseError, PromptlangError, RunCancelled
 from promptlang.host.context import HostContext
-from promptlang.host.driver import Driver
+from promptlang.host.driver import Driver, Perform
 from promptlang.host.installs import Install, must_wait
 from promptlang.host.performer import Performer
 from promptlang.host.usage import RunUsage
+
+if TYPE_CHECKING:
+    from promptlang.host.protocols import Model
+    from promptlang.host.tracing import RunTrace
 
 logger = logging.getLogger("promptlang")
 
@@ -49,7 +56,7 @@ class Execution:
 
     def __init__(self, source: Source, args: Args, options: Options) -> None:
         env = os.environ
-        self._prompt = prompt = _loaded(source)
+        self._prompt = prompt = _loaded(source, options)
         given = {name: value for name, value in options.items() if name not in RunOptions.__annotations__}
         _check_names(options, prompt)
         self.settings = settings = resolve(given, env=env, file=read_file(options.get("config"), env))
@@ -82,6 +89,9 @@ class Execution:
             store = Path(settings.store)
         self._store = _store(store, settings.max_store_bytes)
         self._listener = _guarded(options.get("on_event"))
+        self._trace = _trace(prompt, self.inputs.execution, models)
+        if self._trace is not None:
+            self._listener = self._trace.before(self._listener)
         self._performer = Performer(
             models,
             execution=self.inputs.execution,
@@ -96,6 +106,12 @@ class Execution:
 
     async def result(self) -> Result:
         """Run the prompt, once, on the running event loop."""
+        if self._trace is None:
+            return await self._result(self._performer.perform)
+        with self._trace.running():
+            return await self._result(self._trace.around(self._performer.perform))
+
+    async def _result(self, perform: Perform) -> Result:
         timeout = self.settings.timeout
         timer = None if timeout is None else asyncio.get_running_loop().call_later(timeout, self.time_out)
         try:
@@ -104,7 +120,7 @@ class Execution:
             self._driver = Driver(
                 self._prompt,
                 self.inputs,
-                self._performer.perform,
+                perform,
                 store=self._store,
                 max_tool_calls=self.settings.max_tool_calls,
                 listener=self._listener,
@@ -191,8 +207,8 @@ class Execution:
                 return Result(text, var, self._store, self.usage(), output, missing)
             case Failed("Parse", message, line):
                 raise ParseError("Structure", message, line=line, prompt_name=self._prompt.frontmatter.name)
-            case Failed(kind, message, line, detail):
-                raise PromptlangError(kind, message, line=line, detail=detail)
+            case Failed(kind, message, line, detail, file=file):
+                raise PromptlangError(kind, message, file=file, line=line, detail=detail)
             case Cancelled():
                 raise self.cancelled()
 
@@ -202,7 +218,15 @@ class Execution:
         return error
 
 
-def _loaded(source: Source) -> Prompt:
+def _trace(prompt: Prompt, execution: str, models: "Mapping[str | None, Model]") -> "RunTrace | None":
+    if "opentelemetry.trace" not in sys.modules:  # then nobody has set a tracer provider
+        return None
+    from promptlang.host import tracing
+
+    return tracing.RunTrace(prompt.frontmatter.name, execution, models) if tracing.is_on() else None
+
+
+def _loaded(source: Source, options: Options) -> Prompt:
     if isinstance(source, Prompt):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -211,7 +235,7 @@ def _loaded(source: Source) -> Prompt:
         raise PromptlangError(
             "Configuration", "a string is taken as a path; give a prompt's text to parse() first"
         )
-    return load(source)
+    return load_for(source, options)
 
 
 def _check_names(names: Iterable[str], prompt: Prompt) -> None:
