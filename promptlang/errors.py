@@ -48,7 +48,9 @@ class PromptlangError(Exception):
     @property
     def cause(self) -> str:
         """The message, less a position at its start that only repeats `place`."""
-        return self.message.removeprefix(f"{os.path.basename(self.file or 'prompt')}:{self.line}: ")
+        name, found, rest = self.message.partition(f":{self.line}: ")
+        repeats = found and f"/{self.file or 'prompt'}".replace(os.sep, "/").endswith(f"/{name}")
+        return rest if repeats else self.message
 
     def __str__(self) -> str:
         text = f"{self.place}: {self.cause}" if self.place else self.cause

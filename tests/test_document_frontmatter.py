@@ -16,14 +16,14 @@ def prompt_with(entries):
 def test_every_key_is_read():
     front = parse(
         " --- \nname: 007\ndescription: true\npromptlang: 0\nmax_tool_iterations: -3\n"
-        "input: {path: in.md, description: no}\nplugins: [web, a.b-c_1]\ninclude: [a.lua]\n"
+        "input: {path: in.md, description: no}\nplugins: [web, a.b-c_1]\n"
         "args: {true: {type: object, default: {1: [2.5, ~]}},"
         " n: {type: number, default: 1, optional: true}}\n"
         "models: {end: {}, w: {keywords: [thinking, no-thinking, fast], min_context: 0x10}}\n---\t\n# T"
     ).frontmatter
     assert (front.name, front.description, front.version, front.tool_max_rounds) == ("007", "true", 0, -3)
     assert (front.input.path, front.input.description, front.output) == ("in.md", "no", None)
-    assert (front.plugins, front.include) == (("web", "a.b-c_1"), ("a.lua",))
+    assert front.plugins == ("web", "a.b-c_1")
     assert [(name, arg.default, arg.optional) for name, arg in front.declared_args.items()] == [
         ("true", {"1": [2.5, None]}, False),
         ("n", 1, True),

@@ -70,4 +70,5 @@ class Options(RunOptions, total=False):
     silence_timeout: float | None
     plugins: Mapping[str, InstallTable] | None
     mcp: str | PathLike[str] | None
+    include_root: str | PathLike[str] | None
     approve: str | Sequence[str] | None

@@ -23,7 +23,7 @@ MOST_ROUNDS = 1000
 # Nor may it pick a `local:` model, which is a file for native code to load.
 NEED_TRUST = frozenset({"base_url", "api_key", "api_key_env"})
 # These start programs or open a folder. In a file, they are relative to it.
-_PATHS = ("mcp", "store")
+_PATHS = ("mcp", "store", "include_root")
 
 _DEFAULTS = Limits()
 _STRICT = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
@@ -106,6 +106,7 @@ class Settings(BaseModel):
     mcp: Location | None = None
     approve: Annotated[list[str], PlainValidator(_patterns)] | None = None
     store: Location | None = None
+    include_root: Location | None = None
 
     def limits(self, prompt: Prompt, env: Mapping[str, str]) -> Limits:
         """Return the engine's limits, with the round cap taken from the first source that has one."""

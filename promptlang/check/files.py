@@ -7,6 +7,7 @@ from pathlib import Path
 
 from promptlang.check.findings import Finding
 from promptlang.check.rules import check_source
+from promptlang.document.includes import Root
 from promptlang.document.parser import MAX_FILE_BYTES
 
 # These are loose on purpose: a prompt with broken frontmatter, or saved as UTF-16, must still be found.
@@ -18,23 +19,23 @@ _NAME_KEY = re.compile(rb"(?:^|\{)name *:", re.MULTILINE)
 _LUA_FENCE = re.compile(rb"^```lua", re.MULTILINE)
 
 
-def check_paths(*paths: str | os.PathLike[str]) -> dict[Path, list[Finding]]:
+def check_paths(*paths: str | os.PathLike[str], root: Root = None) -> dict[Path, list[Finding]]:
     """Check each named file, and the prompts below each named folder. A sound prompt has an empty list.
 
-    Raises FileNotFoundError if there is no prompt among them.
+    `root` is as for `load`. Raises FileNotFoundError if there is no prompt among them.
     """
     files = find_prompts(map(Path, paths))
     if not files:
         raise FileNotFoundError(f"found no prompt to check in {', '.join(map(str, paths))}")
-    return {file: check_file(file) for file in files}
+    return {file: check_file(file, root) for file in files}
 
 
-def check_file(path: Path) -> list[Finding]:
+def check_file(path: Path, root: Root = None) -> list[Finding]:
     try:
         data = read(path)
     except OSError as error:
         return [Finding("parse", "error", 1, 1, f"cannot read it: {error.strerror}")]
-    return check_source(data, path)
+    return check_source(data, path, root)
 
 
 def find_prompts(paths: Iterable[Path]) -> list[Path]:

@@ -51,7 +51,10 @@ class Edit:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One mistake. `suggestion` says what to change, and `fix` holds edits to be made all or not at all."""
+    """One mistake. `suggestion` says what to change, and `fix` holds edits to be made all or not at all.
+
+    `file` is set for a mistake in a file that the prompt includes.
+    """
 
     rule: str
     severity: Severity
@@ -60,6 +63,7 @@ class Finding:
     message: str
     suggestion: str | None = None
     fix: tuple[Edit, ...] = ()
+    file: str | None = None
 
 
 def nearest(name: str, names: Iterable[str]) -> str | None:

@@ -6,34 +6,36 @@ from pathlib import Path
 
 from promptlang.check.findings import Edit, Finding
 from promptlang.check.rules import check_source
-from promptlang.document import parse
+from promptlang.document.includes import Reader, Root, beside
+from promptlang.document.parser import parse_with
 from promptlang.errors import ParseError
 
 # A fix that overlaps another, as in nested calls, waits for the next pass.
 _MAX_PASSES = 10
 
 
-def fix_source(data: bytes, path: Path, ignore: Collection[str] = ()) -> bytes:
+def fix_source(data: bytes, path: Path, ignore: Collection[str] = (), root: Root = None) -> bytes:
     """The bytes with every exact fix made. A pass is kept only if it leaves a prompt with less to fix."""
 
     def fixable(source: bytes) -> list[Finding]:
-        return [found for found in check_source(source, path) if found.fix and found.rule not in ignore]
+        return [found for found in check_source(source, path, root) if found.fix and found.rule not in ignore]
 
-    findings = fixable(data) if _parses(data) else []
+    read = beside(path, root)
+    findings = fixable(data) if _parses(data, read) else []
     for _ in range(_MAX_PASSES):
         if not findings:
             break
         edited = _apply(data.decode(), findings).encode()
-        left = fixable(edited) if _parses(edited) else findings
+        left = fixable(edited) if _parses(edited, read) else findings
         if len(left) >= len(findings):
             break
         data, findings = edited, left
     return data
 
 
-def _parses(data: bytes) -> bool:
+def _parses(data: bytes, read: Reader) -> bool:
     try:
-        parse(data)
+        parse_with(data, read)
     except ParseError:
         return False
     return True

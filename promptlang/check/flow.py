@@ -22,9 +22,6 @@ class Flow:
         self._opened: set[tuple[Section, Purpose]] = set()
         everything = list(references.made_by)
         wanted = {(found.heading, found.purpose): found for found in references.anywhere}
-        if self.survey.prompt.frontmatter.include:
-            self._want(everything, "item")
-            self._want(everything, "read")
         for (heading, purpose), found in wanted.items():
             self._want(everything if heading is None else references.namesakes(found), purpose)
         while self._pending:
@@ -94,9 +91,11 @@ class Flow:
                 continue
             pending.append(following)
             if start := workers.get(following):
+                file, line = self.survey.prompt.locate(start.chunk.place(start.use.node)[0])
+                place = f"{line} of {shown(file)}" if file else line
                 message = (
                     f"`{shown(following.heading)}` is started by {start.use.name} on line "
-                    f"{start.chunk.place(start.use.node)[0]}, and the walk also falls into it"
+                    f"{place}, and the walk also falls into it"
                 )
                 advice = f"end `{shown(section.heading)}` with a return or a jump, or make the worker a child"
                 yield Finding("walked-worker", "warning", following.line, 1, message, advice)

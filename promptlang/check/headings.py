@@ -57,9 +57,8 @@ class References:
         self.by_heading: defaultdict[tuple[int, str] | None, list[Section]] = defaultdict(list)
         self.made_by: dict[Section, list[Reference]] = {}
         self.shared: dict[str, list[Reference]] = {
-            owner: [found for use in uses for found in _references(survey, survey.library, use)]
+            owner: [found for use in uses for found in _references(survey, survey.shared[use], use)]
             for owner, uses in survey.owned.items()
-            if survey.library
         }
         self.anywhere = [found for owner in survey.ambient.owners for found in self.shared.get(owner, ())]
         for section in survey.prompt.walk():
@@ -129,7 +128,8 @@ class References:
             else:
                 message = f"is not visible from `{shown(viewpoint.heading)}`"
             severity: Severity = "error" if certain and not _allows_nil(reference) else "warning"
-            yield finding("unknown-heading", severity, message, self._advice(reference, viewpoint))
+            if weight := self.survey.weigh(reference.chunk, reference.use, severity):
+                yield finding("unknown-heading", weight, message, self._advice(reference, viewpoint))
         elif not blind:
             lists = {target.is_list for target in targets.values() if target}
             if reference.purpose == "list" and lists == {False}:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from promptlang.check.findings import Edit, Finding
 from promptlang.check.legacy_handles import handle_findings
 from promptlang.check.syntax import Chunk, Use, chunks, literal, parts
-from promptlang.document import Prompt, Section, yaml12
+from promptlang.document import Include, Prompt, Section, yaml12
 from promptlang.document.frontmatter import VERSION_KEYS
 from promptlang.document.preamble import OLD_KEYS, cut_preamble
 from promptlang.document.text import shown
@@ -60,8 +60,6 @@ def lua_findings(prompt: Prompt) -> Iterator[Finding]:
         obstacle: str | None
         if use in hidden or is_own(new, chunk):
             obstacle = f"first rename the prompt's own `{new.partition('.')[0]}` or `{new}`"
-        elif prompt.frontmatter.include:
-            obstacle = "unless an included file defines it"
         else:
             obstacle = _obstacle(use)
         yield _old_name(chunk, use, obstacle)
@@ -81,13 +79,13 @@ def _hidden_by_locals(prompt: Prompt, old: list[tuple[Chunk, Use]]) -> set[Use]:
     """
     body, starts = bytearray(prompt.body), {}
     for chunk, use in old:
-        if use.node.type == "identifier":
+        if use.node.type == "identifier" and not isinstance(chunk.block, Include):
             start = starts[use] = chunk.block.range[0] + use.node.start_byte
             table = NEW_NAMES[use.name].partition(".")[0]
             body[start : start + len(use.name)] = table.ljust(len(use.name)).encode()
     if not starts:
         return set()
-    trial = chunks(replace(prompt, body=bytes(body)))
+    trial = chunks(replace(prompt, body=bytes(body), included=()))
     free = {chunk.block.range[0] + use.node.start_byte for chunk in trial for use in chunk.uses}
     return {use for use, start in starts.items() if start not in free}
 

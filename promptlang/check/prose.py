@@ -41,8 +41,7 @@ class _Reader:
 
 def findings(flow: Flow) -> Iterator[Finding]:
     survey, prompt = flow.survey, flow.survey.prompt
-    shared = survey.library.uses if survey.library else ()
-    open_ended = bool(prompt.frontmatter.include) or any(use.name in ENVIRONMENT for use in shared)
+    open_ended = any(use.name in ENVIRONMENT for use in survey.shared)
     rendered: dict[Section, _Reader] = {}
     for section in prompt.walk():
         reader = _Reader(section, set(), open_ended)
@@ -71,7 +70,7 @@ def _reading(survey: Survey, chunk: Chunk) -> Severity | None:
     if "prose" in names:
         return "error"
     library = (survey.reach(chunk), survey.ambient)
-    if names or survey.prompt.frontmatter.include or any(reach.may_read_prose for reach in library):
+    if names or any(reach.may_read_prose for reach in library):
         # The library may read it on some paths only, so it is certain only for a function that is called.
         direct = any(use.call and use.name in survey.prose_readers for use in chunk.uses)
         return "error" if direct else "warning"

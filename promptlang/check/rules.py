@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from promptlang.check import legacy, links, markdown, names, prose
@@ -9,28 +10,42 @@ from promptlang.check.findings import Finding
 from promptlang.check.flow import Flow
 from promptlang.check.headings import References
 from promptlang.check.survey import Survey
-from promptlang.document import Prompt, parse
+from promptlang.document import Prompt
+from promptlang.document.includes import Root, beside
+from promptlang.document.parser import parse_with
 from promptlang.errors import ParseError
 
 
-def check_source(data: bytes, path: Path) -> list[Finding]:
-    """The findings in a file's bytes, in file order. `path` is where its links start from."""
+def check_source(data: bytes, path: Path, root: Root = None) -> list[Finding]:
+    """The findings in a file's bytes, in file order, and then those in the files that it includes.
+
+    `path` is where its links and included files start from, and `root` is as for `load`.
+    """
     text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", errors="replace"))
     found = list(legacy.frontmatter_findings(text))
     # The advice on an older form says more than the error that it causes.
     explained = {finding.line for finding in found}
     try:
-        prompt = parse(data, file=str(path))
+        prompt = parse_with(data, beside(path, root), file=str(path))
     except ParseError as error:
-        if error.line not in explained:
-            found.append(Finding("parse", "error", error.line or 1, error.column or 1, error.message))
+        failure = Finding("parse", "error", error.line or 1, error.column or 1, error.message)
+        if error.file != str(path):
+            found.append(replace(failure, file=error.file))
+        elif error.line not in explained:
+            found.append(failure)
             # A Lua fence left open fails as a syntax error, in Markdown that was never meant as Lua.
             if fence := markdown.open_fence_at(text, error.line or 1):
                 found.append(fence)
     else:
         found += (finding for finding in _version(prompt) if finding.line not in explained)
-        found += _findings(prompt, path)
-    return sorted(dict.fromkeys(found), key=lambda finding: (finding.line, finding.column, finding.rule))
+        found += (_located(prompt, finding) for finding in _findings(prompt, path))
+    return sorted(dict.fromkeys(found), key=lambda each: (each.file or "", each.line, each.column, each.rule))
+
+
+def _located(prompt: Prompt, finding: Finding) -> Finding:
+    """Turn a position into a file and a line. Other prompts may share an included file, so it gets no fix."""
+    file, line = prompt.locate(finding.line)
+    return replace(finding, file=file, line=line, fix=()) if file else finding
 
 
 def _version(prompt: Prompt) -> Iterator[Finding]:

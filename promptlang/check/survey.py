@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
-from promptlang.check.findings import nearest
+from promptlang.check.findings import Severity, nearest
 from promptlang.check.syntax import Chunk, Use, chunks
-from promptlang.document import Block, Prompt, Section
+from promptlang.document import Block, Include, Prompt, Section
 from promptlang.document.text import shown
 
 ENVIRONMENT = frozenset({"_G", "_ENV"})
@@ -29,16 +30,17 @@ class Survey:
     """The facts that the rules share.
 
     A library function belongs to the global that its name starts with. The rest of the library, such as
-    a local or anonymous function, has the owner "", and may run in any section.
+    a local or anonymous function, has the owner "", and may run in any section. Included files
+    count as parts of the library.
     """
 
     def __init__(self, prompt: Prompt) -> None:
         self.prompt = prompt
         self.chunks = chunks(prompt)
-        self.library = self.chunks[0] if prompt.library else None
+        self.shared = {use: chunk for chunk in self.chunks if chunk.section is None for use in chunk.uses}
         self.of_block: dict[Block, Chunk] = {chunk.block: chunk for chunk in self.chunks}
         self.assigned = {use.path for chunk in self.chunks for use in chunk.uses if use.assigned}
-        shared = self.library.uses if self.library else ()
+        shared = self.shared
         self.library_globals = frozenset(defined(shared))
         self.owned: defaultdict[str, list[Use]] = defaultdict(list)
         for use in shared:
@@ -58,6 +60,23 @@ class Survey:
         if roots not in self._closures:
             self._closures[roots] = self._close(roots)
         return self._closures[roots]
+
+    @cached_property
+    def _reached(self) -> frozenset[str]:
+        return self.ambient.owners.union(
+            *(self.reach(chunk).owners for chunk in self.chunks if chunk.section)
+        )
+
+    def weigh(self, chunk: Chunk, use: Use, severity: Severity) -> Severity | None:
+        """How much it matters that this prompt lacks what a use names.
+
+        An included file may have functions that are meant for other prompts.
+        """
+        if not isinstance(chunk.block, Include) or use.function is None:
+            return severity
+        if self.owner(use) not in self._reached:
+            return None
+        return severity if use.function in self.library_globals else "warning"
 
     def blocks(self, section: Section) -> list[Chunk]:
         return [self.of_block[block] for block in section.blocks]

@@ -52,7 +52,7 @@ class Use:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Chunk:
-    """A parsed fence. `section` is None for the shared library, and nodes count bytes from `source`."""
+    """A parsed fence. `section` is None for a library, and nodes count bytes from `source`."""
 
     block: Block
     section: Section | None
@@ -62,7 +62,7 @@ class Chunk:
     """In the order of evaluation. Comments, strings and names that a local shadows are not among them."""
 
     def place(self, node: Node) -> tuple[int, int]:
-        """The file line and the column, in characters from 1, at which a node starts."""
+        """The position and the column, in characters from 1, at which a node starts."""
         return self._place(node.start_byte, *node.start_point)
 
     def end(self, node: Node) -> tuple[int, int]:
@@ -83,21 +83,21 @@ def _language() -> Language:
 
 def parse_block(prompt: Prompt, block: Block) -> Node:
     """The root of a fence's tree. Its row 0 is file line `block.line`."""
-    return Parser(_language()).parse(prompt.body[slice(*block.range)]).root_node
+    return Parser(_language()).parse(prompt.code(block)).root_node
 
 
 _chunks: WeakKeyDictionary[Prompt, tuple[Chunk, ...]] = WeakKeyDictionary()
 
 
 def chunks(prompt: Prompt) -> tuple[Chunk, ...]:
-    """The shared library and then every block in file order, each parsed once for a prompt."""
+    """The included files, the shared library and every block in order, each parsed once for a prompt."""
     if prompt not in _chunks:
-        fences: list[tuple[Block, Section | None]] = [(prompt.library, None)] if prompt.library else []
+        fences: list[tuple[Block, Section | None]] = [(block, None) for block in prompt.libraries]
         fences += [(block, section) for section in prompt.walk() for block in section.blocks]
         parsed = []
         for block, section in fences:
             root = parse_block(prompt, block)
-            parsed.append(Chunk(block, section, prompt.body[slice(*block.range)], root, tuple(_uses(root))))
+            parsed.append(Chunk(block, section, prompt.code(block), root, tuple(_uses(root))))
         _chunks[prompt] = tuple(parsed)
     return _chunks[prompt]
 

@@ -11,6 +11,7 @@ import click
 from promptlang.check import Finding, fix_source
 from promptlang.check.files import check_file, find_prompts, read
 from promptlang.check.findings import RULES, nearest
+from promptlang.cli import flags
 from promptlang.cli.files import write_output
 from promptlang.cli.terminal import printable
 
@@ -21,7 +22,15 @@ from promptlang.cli.terminal import printable
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as a JSON array.")
 @click.option("--strict", is_flag=True, help="Fail on a warning too.")
 @click.option("--ignore", multiple=True, metavar="RULE", help="Leave out this rule. Repeat it for more.")
-def check(paths: tuple[Path, ...], fix: bool, as_json: bool, strict: bool, ignore: tuple[str, ...]) -> None:
+@flags.include_root
+def check(
+    paths: tuple[Path, ...],
+    fix: bool,
+    as_json: bool,
+    strict: bool,
+    ignore: tuple[str, ...],
+    include_root: str | None,
+) -> None:
     """Find mistakes in prompt files, with no model and without running them.
 
     A folder is searched for prompts. With no PATH, the current folder is.
@@ -32,10 +41,16 @@ def check(paths: tuple[Path, ...], fix: bool, as_json: bool, strict: bool, ignor
             advice = f"did you mean `{close}`?" if close else f"the rules are {', '.join(RULES)}"
             raise click.BadParameter(f"there is no rule `{_line(rule)}`; {advice}", param_hint="--ignore")
     files = find_prompts(paths or [Path()])
-    saved = [_fix(file, ignore) for file in files if fix]
-    found = [(file, finding) for file in files for finding in check_file(file) if finding.rule not in ignore]
+    saved = [_fix(file, ignore, include_root) for file in files if fix]
+    found = [
+        (file, finding)
+        for file in files
+        for finding in check_file(file, include_root)
+        if finding.rule not in ignore
+    ]
     if as_json:
-        click.echo(json.dumps([{"file": str(file), **asdict(finding)} for file, finding in found], indent=2))
+        rows = [asdict(each) | {"file": each.file or str(file)} for file, each in found]
+        click.echo(json.dumps(rows, indent=2))
     else:
         for file, finding in found:
             click.echo(_describe(file, finding))
@@ -49,13 +64,13 @@ def check(paths: tuple[Path, ...], fix: bool, as_json: bool, strict: bool, ignor
     raise SystemExit(1 if failed else 0)
 
 
-def _fix(file: Path, ignore: tuple[str, ...]) -> bool:
+def _fix(file: Path, ignore: tuple[str, ...], root: str | None) -> bool:
     """Fix a file in place, and tell whether that went well."""
     try:
         if not file.is_file():
             raise OSError(0, "it is not a regular file")
         data = read(file)
-        fixed = fix_source(data, file, ignore)
+        fixed = fix_source(data, file, ignore, root)
         if fixed != data:
             if not os.access(file, os.W_OK):
                 raise OSError(0, "it is read-only")
@@ -70,10 +85,11 @@ def _fix(file: Path, ignore: tuple[str, ...]) -> bool:
 
 
 def _describe(file: Path, finding: Finding) -> str:
-    place = _line(f"{file}:{finding.line}:{finding.column}")
+    place = _line(f"{finding.file or file}:{finding.line}:{finding.column}")
     severity = click.style(finding.severity, fg="red" if finding.severity == "error" else "yellow", bold=True)
     advice = f"\n  {_line(finding.suggestion)}" if finding.suggestion else ""
-    return f"{place}: {severity}: {_line(finding.message)} [{finding.rule}]{advice}"
+    message = f"{finding.message} (included by {file})" if finding.file else finding.message
+    return f"{place}: {severity}: {_line(message)} [{finding.rule}]{advice}"
 
 
 def _line(text: str) -> str:

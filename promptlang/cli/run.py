@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import click
 
+from promptlang.cli.flags import include_root
+
 if TYPE_CHECKING:
     from promptlang.api.options import Options
 
@@ -54,6 +56,7 @@ def _folder(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
     metavar="PATTERN",
     help="Ask before each call of these tools, such as 'crm/*'.",
 )
+@include_root
 @click.option("--config", metavar="FILE", help="Read settings from this file, and trust it.")
 @click.option("--progress/--no-progress", default=True, help="Show live progress on a terminal.")
 @click.pass_context

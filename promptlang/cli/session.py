@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import BinaryIO
 
 from promptlang.api.execution import Execution
+from promptlang.api.loading import load_for
 from promptlang.api.options import Options
 from promptlang.api.result import Result
 from promptlang.cli import INTERRUPTED
@@ -14,7 +15,7 @@ from promptlang.cli.files import check_output, print_result, read_input, write_o
 from promptlang.cli.operator import terminal_operator
 from promptlang.cli.terminal import describe
 from promptlang.cli.watchdog import Stuck, abandon, watched
-from promptlang.document import Prompt, load
+from promptlang.document import Prompt
 from promptlang.errors import PromptlangError
 
 _NO_LUA = (
@@ -34,7 +35,7 @@ def run_file(
     options: Options,
 ) -> int:
     """Run a prompt file, and return the exit status."""
-    prompt = load(file)
+    prompt = load_for(file, options)
     if output is not None and output != "-":
         check_output(output)
     with open_display(progress=progress) as display:
@@ -46,14 +47,14 @@ def run_file(
         execution = Execution(prompt, given, options)
         if output is None and (declared := prompt.frontmatter.output) is not None:
             display.say(f"This prompt writes {declared.path}, which is kept only with --output FILE.")
-        if prompt.library is None and not any(section.blocks for section in prompt.walk()):
+        if not prompt.libraries and not any(section.blocks for section in prompt.walk()):
             display.say(_NO_LUA)
         try:
             with display.showing(execution.inputs):
                 result = watched(execution)
             return _deliver(prompt, result, output, display)
         except PromptlangError as error:
-            display.say(describe(error, prompt.source))
+            display.say(describe(error, prompt.source_of(error.file)))
             if error.kind == "RequirementsUnmet" and (usage := synopsis(prompt.frontmatter)):
                 display.say(f"Usage: promptlang run {file} {usage}")
             return 1

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import click
 
 from promptlang.cli import INTERRUPTED
+from promptlang.cli.flags import include_root
 from promptlang.cli.terminal import printable
 
 if TYPE_CHECKING:
@@ -28,10 +29,11 @@ class _Options:
     cov: bool
     lcov: Path | None
     minimum: float | None
+    root: str | None
 
     def flags(self) -> list[str]:
         """Spell the options again, for another process."""
-        values = {"--cov-lcov": self.lcov, "--cov-fail-under": self.minimum}
+        values = {"--cov-lcov": self.lcov, "--cov-fail-under": self.minimum, "--include-root": self.root}
         flags = [f"{flag}={value}" for flag, value in values.items() if value is not None]
         return ["-k", self.pattern, *flags, *["-v"] * self.verbose, *["--cov"] * self.cov]
 
@@ -54,7 +56,8 @@ class _Options:
     metavar="PERCENT",
     help="Fail if the total coverage is lower. Implies --cov.",
 )
-@click.option("--watch", is_flag=True, help="Run again whenever a case file or one of its prompts is saved.")
+@click.option("--watch", is_flag=True, help="Run again whenever a file that the cases read is saved.")
+@include_root
 def test(
     paths: tuple[Path, ...],
     pattern: str,
@@ -63,6 +66,7 @@ def test(
     lcov: Path | None,
     minimum: float | None,
     watch: bool,
+    include_root: str | None,
 ) -> None:
     """Run case files offline, with a scripted model, tools and clock.
 
@@ -71,7 +75,8 @@ def test(
     if minimum is not None and math.isnan(minimum):
         raise click.BadParameter("nan is not a percentage.", param_hint="'--cov-fail-under'")
     paths = paths or (Path(),)
-    options = _Options(pattern, verbose, cov or lcov is not None or minimum is not None, lcov, minimum)
+    cov = cov or lcov is not None or minimum is not None
+    options = _Options(pattern, verbose, cov, lcov, minimum, include_root)
     if watch:
         from promptlang.cli.rerun import rerun
         from promptlang.testing.sources import source_files
@@ -120,7 +125,7 @@ class _Suite:
             title = str(found.file) if found.name is None else f"{found.file}:{found.line}: {found.name}"
             self.place = f"in {title}"
             try:
-                reasons = run_case(found, load_prompt, coverage)
+                reasons = run_case(found, load_prompt, coverage, self._options.root)
             except Exception:
                 reasons = [f"a fault in promptlang itself:\n{traceback.format_exc()}"]
             counts["failed" if reasons else "passed"] += 1

@@ -1,4 +1,4 @@
-"""Checks that every Lua fence compiles. Nothing is run."""
+"""Checks that every Lua fence and included file compiles. Nothing is run."""
 
 import re
 from collections.abc import Callable
@@ -17,13 +17,19 @@ _Complaint = Callable[[bytes], bytes | None]
 
 
 def check_lua(prompt: Prompt) -> None:
-    """Raise a `Lua` error for the earliest fence that does not compile."""
+    """Raise a `Lua` error for the first included file, or else the earliest fence, that does not compile."""
     fences: list[tuple[Block, Section | None]] = [
         (block, section) for section in prompt.walk() for block in section.blocks
     ]
     if prompt.library:
         fences.append((prompt.library, None))
     complaint: _Complaint = LuaRuntime(encoding=None).execute(_COMPLAINT)
+    for include in prompt.included:
+        if (problem := complaint(include.source)) is not None:
+            text = include.source.decode()
+            error = _error(problem.decode(errors="replace"), "an included file", text, 1)
+            error.file, error.excerpt = include.file, prompt.excerpt(include.file, error.line or 1)
+            raise error
     for block, section in sorted(fences, key=lambda fence: fence[0].line):
         source = prompt.body[slice(*block.range)]
         if complaint(source) is not None:

@@ -13,6 +13,9 @@ from promptlang.document.text import WHITESPACE, trim
 Range = tuple[int, int]
 """Start and end byte offsets into `Prompt.body`."""
 
+FILE_SPAN = 1 << 32
+"""A position is one number for a file and a line: the line, plus N times this in the Nth included file."""
+
 LIST_MARKER = re.compile(r"(?:[-*]|[0-9]+[.)])(?: |\Z)")
 """Matches the start of a trimmed marker line. The item is what follows."""
 
@@ -27,6 +30,18 @@ class Block:
     range: Range
     line: int
     prose: tuple[Range, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Include(Block):
+    """An included Lua file. `range` is into its own `source`, and `line` is the position of its first line.
+
+    `path` is as the frontmatter has it, and `file` is that joined to the prompt's folder.
+    """
+
+    path: str
+    file: str
+    source: bytes = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -60,6 +75,7 @@ class Prompt:
     body: bytes = field(repr=False)
     head: Section = field(repr=False)
     library: Block | None = field(repr=False)
+    included: tuple[Include, ...] = field(repr=False)
     has_pass: bool = field(repr=False)
     _preamble: str = field(repr=False)
     _first_line: int = field(repr=False)
@@ -85,6 +101,34 @@ class Prompt:
     def source(self) -> str:
         """The whole file without a BOM and with LF line ends. It parses to the same prompt."""
         return self._preamble + self.body.decode()
+
+    @property
+    def includes(self) -> dict[str, str]:
+        """The text of each included file by its path, in order, as `parse` takes them."""
+        return {include.path: include.source.decode() for include in self.included}
+
+    @property
+    def libraries(self) -> tuple[Block, ...]:
+        """What each entry loads, in order: the included files, then the shared library."""
+        return (*self.included, self.library) if self.library else self.included
+
+    def code(self, block: Block) -> bytes:
+        """The Lua of a fence or an included file."""
+        return block.source if isinstance(block, Include) else self.body[slice(*block.range)]
+
+    def locate(self, position: int) -> tuple[str | None, int]:
+        """The included file that holds a position, or None for the prompt's own, and the line in it."""
+        number, line = divmod(position, FILE_SPAN)
+        return self.included[number - 1].file if number else None, line
+
+    def source_of(self, file: str | None) -> str:
+        """The text of the included file that an error names, or else the prompt's own."""
+        texts = (include.source.decode() for include in self.included if include.file == file)
+        return next(texts, self.source)
+
+    def excerpt(self, file: str | None, line: int) -> str:
+        """One line of `source_of(file)`."""
+        return "".join(self.source_of(file).split("\n", line)[line - 1 : line])
 
     def prose(self, block: Block) -> str:
         """The block's pending prose, trimmed, with its placeholders unfilled."""

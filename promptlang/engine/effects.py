@@ -213,13 +213,17 @@ class Completed:
 
 @dataclass(frozen=True, slots=True)
 class Failed:
-    """The run failed. `kind` is a run error kind; a missing version key gives `Parse`."""
+    """The run failed. `kind` is a run error kind; a missing version key gives `Parse`.
+
+    `file` is the included file that `line` is in, or None if that is a line of the prompt's own.
+    """
 
     kind: str
     message: str
     line: int | None = None
     detail: str | None = None
     var: dict[str, Any] = field(default_factory=dict)
+    file: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,9 @@
-"""One entry into a section: its preludes, the shared library, then its blocks."""
+"""One entry into a section: its preludes, the included files, the shared library, then its blocks."""
 
 from collections.abc import Callable
 from typing import Any, Literal
 
-from promptlang.document import Block, Section
+from promptlang.document import Block, Include, Section
 from promptlang.engine import checks, events
 from promptlang.engine.effects import Origin
 from promptlang.engine.headings import resolve
@@ -40,6 +40,8 @@ def enter(
     try:
         if world.catalog.preludes:
             _load_preludes(entry)
+        for include in world.prompt.included:
+            yield from _load_library(entry, include)
         if world.prompt.library:
             yield from _load_library(entry, world.prompt.library)
         text = (yield from instead(entry)) if instead else None
@@ -113,7 +115,7 @@ def _gated(entry: Entry, fault: Fault) -> Fault:
 
 
 def _load_library(entry: Entry, library: Block) -> Waiting[None]:
-    entry.loading = _LIBRARY
+    entry.loading = f"{_LIBRARY} file '{library.path}'" if isinstance(library, Include) else _LIBRARY
     try:
         try:
             value = yield from entry.world.vm.run_block(entry, library)
@@ -121,7 +123,7 @@ def _load_library(entry: Entry, library: Block) -> Waiting[None]:
             if entry.jump is None:
                 raise
         if entry.jump is not None:
-            raise Fault(f"jump cannot be used while {_LIBRARY} loads")
+            raise Fault(f"jump cannot be used while {entry.loading} loads")
         if value is not None:
             _result(value)
     except (Thrown, Fault) as error:

@@ -19,15 +19,15 @@ VERSION_ADVICE = (
 _CALL_OF_NIL = re.compile(r"attempt to call a nil value \((global|field) '(\w+)'\)")
 
 
-def hint(prompt: Prompt, message: str, line: int | None) -> str | None:
+def hint(prompt: Prompt, message: str, position: int | None) -> str | None:
     """Give the advice for a failure that came from calling an old name."""
     called = _CALL_OF_NIL.search(message)
-    if called is None or line is None:
+    if called is None or position is None:
         return None
     if called[1] == "global":
         return REPLACEMENTS.get(called[2])
     # Lua names only the field, so the source must show that it is one of `tools`.
-    written = "".join(prompt.source.split("\n", line)[line - 1 : line])
+    written = prompt.excerpt(*prompt.locate(position))
     return (
         REPLACEMENTS.get(f"tools.{called[2]}")
         if re.search(rf"\btools\s*\.\s*{called[2]}\b", written)

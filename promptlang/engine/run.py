@@ -77,7 +77,7 @@ class Run:
 
     `listener` hears each event. `poll` is called at least every 1000 Lua instructions while a step
     computes, so that a host can pause the step or cancel the run. Once the run is decided, `lines`
-    has gained each line of the file on which Lua ran.
+    has gained each line on which Lua ran, as a position for `Prompt.locate`.
     """
 
     def __init__(
@@ -207,8 +207,6 @@ class Run:
             advice = f"; {legacy.VERSION_ADVICE}" if frontmatter.version == 1 else ""
             message = f"the language version is {frontmatter.version}, but only version 0 runs{advice}"
             raise Fault(message, outcome="Version")
-        if frontmatter.include:
-            raise Fault("this version cannot run a prompt with `include`", outcome="RequirementsUnmet")
         if gaps := world.catalog.gaps + roles.unmet(world.prompt, inputs):
             raise Fault("\n".join(gaps), outcome="RequirementsUnmet")
         for name, text in (("the argument string", inputs.args), ("the input", inputs.input or "")):
@@ -299,7 +297,8 @@ def _failed(prompt: Prompt, fault: Fault) -> Failed:
     message = f"{fault.message} (in {fault.place})" if fault.place else fault.message
     if advice := legacy.hint(prompt, fault.message, fault.line):
         message += f"; {advice}"
-    return Failed(fault.outcome, message, fault.line, fault.detail)
+    file, line = (None, None) if fault.line is None else prompt.locate(fault.line)
+    return Failed(fault.outcome, message, line, fault.detail, file=file)
 
 
 def _log_exception(what: str) -> None:

@@ -166,6 +166,4 @@ class Entry(Env):
     def origin(self) -> Origin:
         """Say where the call that waits now, or else the call being served, was made."""
         line = self.world.vm.service("line") if self.line is None else self.line
-        return Origin(
-            self.chain.task.id, self.section.name, line or (self.block.line if self.block else None)
-        )
+        return Origin(self.chain.task.id, self.section.name, line or (self.block or self.section).line)

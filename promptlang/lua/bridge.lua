@@ -34,12 +34,26 @@ local function hook()
   end
 end
 
--- The lines that have run, if they are wanted.
+-- In a prompt that includes files: by chunk name, what to add to a line to make it a position.
+local offsets
+
+function services.include(included)
+  offsets = included
+  offsets[prompt_chunk] = 0
+end
+
+-- The positions that have run, if they are wanted.
 local lines
 
 local function line_hook(event, line)
   if event ~= 'line' then return hook() end
-  if line and not lines[line] and getinfo(2, 'S').source == prompt_chunk then lines[line] = true end
+  if not line then return end
+  if offsets then
+    local offset = offsets[getinfo(2, 'S').source]
+    if offset then lines[offset + line] = true end
+  elseif not lines[line] and getinfo(2, 'S').source == prompt_chunk then
+    lines[line] = true
+  end
 end
 
 local function watch() sethook(lines and line_hook or hook, lines and 'l' or '', 1000) end
@@ -87,13 +101,19 @@ end
 local faults, fault_lines = vm.weak_keys(), vm.weak_keys()
 
 -- The line of the innermost frame of the prompt's own code, from a level up.
-local function prompt_line(level, thread)
+-- With `or_included`, a frame of an included file counts too, and gives a position.
+local function prompt_line(level, thread, or_included)
   thread = thread or running()
   while true do
     local frame = getinfo(thread, level, 'l')
     if not frame then return nil end
     local line = frame.currentline
-    if line > 0 and (not vm.has_preludes or getinfo(thread, level, 'S').source == prompt_chunk) then return line end
+    if line > 0 then
+      if not (vm.has_preludes or offsets) then return line end
+      local source = getinfo(thread, level, 'S').source
+      if source == prompt_chunk then return line end
+      if or_included and offsets and offsets[source] then return offsets[source] + line end
+    end
     level = level + 1
   end
 end
@@ -163,7 +183,7 @@ local function settle(thread, status, ...)
   if status == WAIT then return settle(nil, capped(yield(WAIT, nil, prompt_line(2)))) end
   if status == HALT then hook() end
   raised, raised_line = ...
-  if faults[raised] then fault_lines[raised] = fault_lines[raised] or raised_line or prompt_line(2) end
+  if faults[raised] then fault_lines[raised] = fault_lines[raised] or raised_line or prompt_line(2, nil, true) end
   error(raised, 0)
 end
 
@@ -232,7 +252,7 @@ end
 local failed_line
 
 local function locate(e)
-  failed_line = fault_lines[e] or rawequal(e, raised) and raised_line or prompt_line(3)
+  failed_line = fault_lines[e] or rawequal(e, raised) and raised_line or prompt_line(3, nil, true)
   raised = nil
   return e
 end

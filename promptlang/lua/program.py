@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from lupa.lua55 import LuaRuntime
 
-from promptlang.document import Block, Prompt
+from promptlang.document import Block, Include, Prompt
 from promptlang.lua.values import Fault
 
 MODULES = ("bridge", "data", "order", "views", "stdlib", "entry")
@@ -43,6 +43,11 @@ def runtime_bytecode() -> tuple[bytes, ...]:
     return tuple(_compile(source, b"=promptlang", strip=True) for source in sources())
 
 
+def _chunk_name(include: Include) -> bytes:
+    # With `@`, it is no plugin's or prompt's name, and Lua keeps the end of a long path.
+    return b"@" + include.path.encode()
+
+
 class Program:
     """The fences of one prompt, each as a function that takes its environment."""
 
@@ -52,10 +57,17 @@ class Program:
         blocks = [block for section in prompt.walk() for block in section.blocks]
         self._blocks = sorted([*blocks, prompt.library] if prompt.library else blocks, key=lambda b: b.line)
         self._places = {block: place for place, block in enumerate(self._blocks)}
-        self._bytecode: dict[int, bytes] = {}
+        self._bytecode: dict[int | Include, bytes] = {}
+        # By chunk name, what to add to a line to make it a position.
+        self.offsets = {_chunk_name(include): include.line - 1 for include in prompt.included}
 
     def group(self, block: Block) -> tuple[list[Block], bytes]:
         """Give the blocks compiled with this one, and a chunk that returns their functions in an array."""
+        if isinstance(block, Include):
+            if block not in self._bytecode:
+                source = b"return {function(_ENV, ...) %b\nend}" % block.source
+                self._bytecode[block] = _compile(source, _chunk_name(block), strip=False)
+            return [block], self._bytecode[block]
         start = self._places[block] // _GROUP * _GROUP
         blocks = self._blocks[start : start + _GROUP]
         if start not in self._bytecode:

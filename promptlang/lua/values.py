@@ -37,7 +37,7 @@ class Fault(Exception):
         self.outcome = outcome
         self.detail = detail
         self.fields = fields
-        self.line: int | None = None
+        self.line: int | None = None  # a position, which `Prompt.locate` reads
         self.place: str | None = None
 
 

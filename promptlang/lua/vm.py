@@ -117,6 +117,8 @@ class VM:
             _BOOT, public.encode(), *callbacks, self._program.chunk_name, *runtime_bytecode()
         )
         self._services = {name.decode(): service for name, service in services.items()}
+        if self._program.offsets:
+            self.service("include", self._lua.table_from(self._program.offsets))
 
     def close(self) -> None:
         """Give the Lua heap back now, rather than when Python next looks for cycles."""

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini("promptlang_include_root", "Let `include` reach any Lua file below this folder.")
     group = parser.getgroup("promptlang", "coverage of the Lua in prompt files")
     group.addoption("--prompt-cov", action="store_true", help="Show each prompt's coverage and missed lines.")
     group.addoption("--prompt-cov-lcov", metavar="FILE", help="Also write it to FILE as LCOV.")

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from promptlang.cli.terminal import printable
-from promptlang.pytest_plugin.prompts import load_shared
+from promptlang.pytest_plugin.prompts import include_root, load_shared
 from promptlang.pytest_plugin.reporting import COVERAGE
 from promptlang.testing import Invalid, Ready, read_cases, run_case
 
@@ -27,7 +27,8 @@ class CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         found = self._found
-        if reasons := run_case(found, load_shared, self.config.stash.get(COVERAGE, None)):
+        coverage = self.config.stash.get(COVERAGE, None)
+        if reasons := run_case(found, load_shared, coverage, include_root(self.config)):
             if isinstance(found, Ready):
                 reasons.append(f"in the case at {found.file}:{found.line}")
             pytest.fail(printable("\n".join(reasons)), pytrace=False)

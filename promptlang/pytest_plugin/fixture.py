@@ -9,7 +9,7 @@ import pytest
 
 from promptlang.cli.terminal import printable
 from promptlang.document import Prompt
-from promptlang.pytest_plugin.prompts import load_shared
+from promptlang.pytest_plugin.prompts import include_root, load_shared
 from promptlang.pytest_plugin.reporting import COVERAGE
 from promptlang.testing import Transcript
 from promptlang.testing.cases import Expect
@@ -51,7 +51,7 @@ class RunPrompt:
             given["item"] = setup["item"]
         checked, functions = read_setup(given)
         run, reasons = run_checked(
-            lambda: prompt if isinstance(prompt, Prompt) else _load(self.folder / prompt),
+            lambda: prompt if isinstance(prompt, Prompt) else _load(self.folder / prompt, self.config),
             checked,
             _SUCCESS if error is None else Expect(error=error),
             functions,
@@ -62,8 +62,8 @@ class RunPrompt:
         return run
 
 
-def _load(path: Path) -> Prompt:
+def _load(path: Path, config: pytest.Config) -> Prompt:
     # Otherwise a mistyped path would pass a test that expects a `Parse` error.
     if not path.is_file():
         pytest.fail(printable(f"there is no prompt file {path}"))
-    return load_shared(path)
+    return load_shared(path, root=include_root(config))

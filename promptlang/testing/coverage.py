@@ -1,4 +1,4 @@
-"""Line coverage of the Lua in prompt files, gathered over any number of runs."""
+"""Line coverage of the Lua in prompt files and what they include, over any number of runs."""
 
 import os
 from collections.abc import Mapping
@@ -19,8 +19,8 @@ _Lines: TypeAlias = dict[int, bool]
 
 @dataclass(frozen=True, slots=True)
 class _Measured:
-    path: str
-    executable: Mapping[int, frozenset[int]]
+    executable: Mapping[str, Mapping[int, frozenset[int]]]
+    """By real path and line, the positions that show that the line ran."""
     seen: set[int]
 
 
@@ -30,7 +30,7 @@ class Coverage:
     def __init__(self) -> None:
         self._by_prompt: WeakKeyDictionary[Prompt, _Measured] = WeakKeyDictionary()
         # A file that is parsed for each test is still analysed once.
-        self._by_source: dict[tuple[str, str], _Measured] = {}
+        self._by_source: dict[tuple[str, ...], _Measured] = {}
         self._merged: list[Dump] = []
 
     def lines_of(self, prompt: Prompt) -> set[int]:
@@ -38,11 +38,17 @@ class Coverage:
         if prompt.file is None:
             return set()
         if prompt not in self._by_prompt:
-            key = os.path.realpath(prompt.file), prompt.source
+            paths: dict[str | None, str] = {None: os.path.realpath(prompt.file)}
+            paths |= {include.file: os.path.realpath(include.file) for include in prompt.included}
+            key = *paths.values(), prompt.source, *prompt.includes.values()
             if key not in self._by_source:
                 from promptlang.testing.executable import executable_lines
 
-                self._by_source[key] = _Measured(key[0], executable_lines(prompt), set())
+                files: dict[str, dict[int, frozenset[int]]] = {path: {} for path in paths.values()}
+                for position, witnesses in executable_lines(prompt).items():
+                    file, line = prompt.locate(position)
+                    files[paths[file]][line] = witnesses
+                self._by_source[key] = _Measured(files, set())
             self._by_prompt[prompt] = self._by_source[key]
         return self._by_prompt[prompt].seen
 
@@ -104,9 +110,10 @@ class Coverage:
     def _files(self) -> dict[str, _Lines]:
         files: dict[str, _Lines] = {}
         for measured in self._by_source.values():
-            lines = files.setdefault(measured.path, {})
-            for line, witnesses in measured.executable.items():
-                lines[line] = lines.get(line, False) or not witnesses.isdisjoint(measured.seen)
+            for path, executable in measured.executable.items():
+                lines = files.setdefault(path, {})
+                for line, witnesses in executable.items():
+                    lines[line] = lines.get(line, False) or not witnesses.isdisjoint(measured.seen)
         for dump in self._merged:
             for path, other in dump.items():
                 ours = files.get(path, {})

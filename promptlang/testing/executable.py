@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from promptlang.check.syntax import parse_block
-from promptlang.document import Block, Prompt
+from promptlang.document import Block, Include, Prompt
 from promptlang.lua import Fault
 from promptlang.lua.program import program_of
 from promptlang.testing.bytecode import inner_lines
@@ -21,9 +21,9 @@ _COMPOUND = _HEADED | _SILENT | {"repeat_statement"}
 
 
 def executable_lines(prompt: Prompt) -> dict[int, frozenset[int]]:
-    """Map each line that counts to the lines whose events show that it ran."""
+    """Map each position that counts to those whose events show that it ran."""
     blocks = [block for section in prompt.walk() for block in section.blocks]
-    blocks += [prompt.library] if prompt.library else []
+    blocks += prompt.libraries
     active = _lines_with_instructions(prompt, blocks)
     found: dict[int, frozenset[int]] = {}
     for block in blocks:
@@ -37,11 +37,15 @@ def executable_lines(prompt: Prompt) -> dict[int, frozenset[int]]:
 def _lines_with_instructions(prompt: Prompt, blocks: list[Block]) -> set[int]:
     program = program_of(prompt)
     try:
-        chunks = {program.group(block)[1] for block in blocks}
+        chunks = {(program.group(block)[1], _offset(block)) for block in blocks}
     except Fault:
         # The run will report it. Until then, every statement counts.
-        return set(range(prompt.source.count("\n") + 2))
-    return {line for chunk in chunks for line in inner_lines(chunk)}
+        return {block.line + row for block in blocks for row in range(prompt.code(block).count(b"\n") + 1)}
+    return {offset + line for chunk, offset in chunks for line in inner_lines(chunk)}
+
+
+def _offset(block: Block) -> int:
+    return block.line - 1 if isinstance(block, Include) else 0
 
 
 def _statements(root: Node) -> Iterator[list[Node]]:

@@ -21,10 +21,11 @@ _MOST_LINES = 40
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """One reason why a case failed. `line` is the prompt's line at fault, if there is one."""
+    """One reason why a case failed. `line` is at fault, in the included `file` or else the prompt."""
 
     text: str
     line: int | None = None
+    file: str | None = None
 
 
 def differences(expect: Expect, run: Transcript) -> list[Difference]:
@@ -35,9 +36,10 @@ def differences(expect: Expect, run: Transcript) -> list[Difference]:
         case Cancelled():
             return [Difference("the run was cancelled")]
         case Failed() if expect.error is None:
-            return [Difference(f"the run failed with {outcome.kind}: {outcome.message}", outcome.line)]
+            text = f"the run failed with {outcome.kind}: {outcome.message}"
+            return [Difference(text, outcome.line, outcome.file)]
         case Failed():
-            found = [Difference(text, outcome.line) for text in _of_error(expect, outcome)]
+            found = [Difference(text, outcome.line, outcome.file) for text in _of_error(expect, outcome)]
         case Completed():
             found = [Difference(text) for text in _of_result(expect, outcome)]
     rest = (*_of_state(expect, run, outcome.var), *_of_traffic(expect, run))

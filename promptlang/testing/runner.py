@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from promptlang.document import Prompt, load, parse
+from promptlang.document import Prompt, load
+from promptlang.document.includes import Root, beside
+from promptlang.document.parser import parse_with
 from promptlang.document.text import shown
 from promptlang.engine import Failed, MemoryStore
 from promptlang.errors import ParseError
@@ -24,16 +25,22 @@ __tracebackhide__ = True  # pytest shows the test's own frames
 
 
 def run_case(
-    found: Ready | Invalid, load_prompt: Callable[[Path], Prompt] = load, coverage: "Coverage | None" = None
+    found: Ready | Invalid,
+    load_prompt: Callable[..., Prompt] = load,
+    coverage: "Coverage | None" = None,
+    root: Root = None,
 ) -> list[str]:
     """Return the reasons why a case fails, and none if it passes.
 
-    With a caching `load_prompt`, the cases of one prompt file share a parse.
+    With a caching `load_prompt`, the cases of one prompt file share a parse. It takes `root` as `load` does.
     """
     if isinstance(found, Invalid):
         return list(found.faults)
     case = found.case
-    read = partial(parse, case.source or "") if found.prompt is None else partial(load_prompt, found.prompt)
+    if found.prompt is None:
+        read = partial(parse_with, case.source or "", beside(found.file, root))
+    else:
+        read = partial(load_prompt, found.prompt, root=root)
     return run_checked(read, case, case.expect, coverage=coverage)[1]
 
 
@@ -57,7 +64,10 @@ def run_checked(
     # The one parse error that waits for a run is a missing version key.
     if isinstance(run.outcome, Failed) and run.outcome.kind == "Parse":
         run.outcome = replace(run.outcome, kind="Parse/Structure")
-    reasons = [_located(each, prompt.file, _line_of(prompt, each.line)) for each in differences(expect, run)]
+    reasons = [
+        _located(each, prompt.file, prompt.excerpt(each.file, each.line or 0))
+        for each in differences(expect, run)
+    ]
     if reasons and run.error is not None:
         reasons += _hints(prompt, setup, run.error)
     return run, reasons
@@ -74,12 +84,9 @@ def _hints(prompt: Prompt, setup: Setup, error: Failed) -> Iterator[str]:
                 yield f"for `{shown(given)}`, did you mean `{shown(close[0])}`?"
 
 
-def _line_of(prompt: Prompt, line: int | None) -> str | None:
-    return None if line is None else "".join(prompt.source.split("\n")[line - 1 : line])
-
-
 def _located(difference: Difference, file: str | None, excerpt: str | None) -> str:
     if difference.line is None:
         return difference.text
+    file = difference.file or file
     place = f"line {difference.line} of `source`" if file is None else f"{file}:{difference.line}"
     return f"{difference.text}\nat {place}" + (f": {shown(excerpt.strip())}" if excerpt else "")
