@@ -27,6 +27,7 @@ from promptlang.errors import PromptlangError
 from promptlang.providers import connect
 
 KEY = "sk-secret/0123456789"
+OWNER = "openai@127.0.0.1"
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 END = b"0\r\n\r\n"
 DONE = b"data: [DONE]\n\n"
@@ -158,7 +159,7 @@ def test_a_full_request():
     parts = ({"type": "image_url", "image_url": {"url": "data:,"}},)
     asked = request(
         Message("user", parts),
-        Message("assistant", "", (ToolCall("a", "f", "", {"extra_content": {"signature": "s"}}),)),
+        Message("assistant", "", (ToolCall("a", "f", "", {OWNER: {"extra_content": {"signature": "s"}}}),)),
         Message("tool", "42", tool_call_id="a"),
         tools=(OfferedTool("f", "Does it.", {"type": "object"}),),
         temperature=0.0,
@@ -238,7 +239,7 @@ def test_calls_are_put_together(fragments):
 
 def test_a_call_keeps_its_id_and_unknown_fields_unless_an_earlier_round_had_the_id():
     script = stream(fragment("f", "", index=0, id="a", extra_content={"s": 1}), delta("tool_calls"), DONE)
-    call = ToolCall("a", "f", "{}", {"extra_content": {"s": 1}})
+    call = ToolCall("a", "f", "{}", {OWNER: {"extra_content": {"s": 1}}})
     assert answer(script).calls == (call,)
     later = request(Message("assistant", "", (call,)), Message("tool", "", tool_call_id="a"))
     assert answer(script, later).calls[0].id.startswith("call_")
@@ -334,7 +335,9 @@ def test_the_size_limit_holds_while_the_reply_arrives(head):
 
 @pytest.mark.parametrize("script", [[WAIT], [HEAD, WAIT], [HEAD, 0.03, chunk(HALF), WAIT]])
 def test_silence_is_a_timeout(script):
-    assert answer(script, silence_timeout=0.1) == ModelFailure("timeout: the model sent nothing for 0.1 s")
+    assert answer(script, silence_timeout=0.1) == ModelFailure(
+        "timeout: the model sent nothing for 0.1 s", transient=True
+    )
 
 
 def test_a_slow_reply_has_no_total_limit():
@@ -412,7 +415,7 @@ def test_keys():
 
 def test_what_is_known_of_a_model():
     model = connect("openai:qwen3:8b", env={}, context=4096, thinks="always")
-    assert model.info == ModelInfo("qwen3:8b", "openai", 4096, "always")
+    assert model.info == ModelInfo("qwen3:8b", "openai", 4096, "always", structured=True)
 
 
 @pytest.mark.parametrize("name", ["", "gpt-4o", "openai", "openai: ", "other:m", "local:", "local:../x"])

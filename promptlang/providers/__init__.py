@@ -9,9 +9,10 @@ from promptlang.errors import PromptlangError
 from promptlang.host.protocols import Model
 from promptlang.providers.endpoint import ReplyLimits
 from promptlang.providers.local import LocalModel, is_installed, is_source
-from promptlang.providers.openai import OpenAIModel
+from promptlang.providers.presets import Preset
+from promptlang.providers.registry import BUILT_IN, ModelSpec, open_model, register
 
-__all__ = ["connect"]
+__all__ = ["ModelSpec", "Preset", "connect", "register"]
 
 
 def connect(
@@ -35,16 +36,15 @@ def connect(
     if name is None:
         return LocalModel(None, info, limits, env, notify) if is_installed() else None
     provider, _, model = name.partition(":")
-    if provider == "openai" and model.strip():
-        return OpenAIModel(
-            replace(info, id=model, provider=provider),
-            base_url if base_url is not None else env.get("OPENAI_BASE_URL") or None,
-            api_key if api_key is not None else env.get("OPENAI_API_KEY"),
-            limits,
-        )
+    if model.strip():
+        spec = ModelSpec(replace(info, id=model, provider=provider), base_url, api_key, limits, env)
+        if (opened := open_model(provider, spec)) is not None:
+            return opened
     if name == "local" or (provider == "local" and is_source(model)):
         return LocalModel(model or None, info, limits, env, None)
+    others = ", ".join(each for each in BUILT_IN if each not in ("openai", "local"))
     raise PromptlangError(
         "Configuration",
-        f"{name!r} is not a model name; use openai:NAME, local, local:FILE.gguf or local:OWNER/REPO",
+        f"{name!r} is not a model name; use openai:NAME, local, local:FILE.gguf, local:OWNER/REPO or "
+        f"PROVIDER:NAME with one of {others}",
     )

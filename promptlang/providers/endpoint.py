@@ -34,7 +34,7 @@ _ERROR_TYPES = {
     "rate_limit_exceeded": 429,
     "overloaded_error": 529,
 }
-_TOO_LARGE = "the request is too large for the model's context window"
+TOO_LARGE = "the request is too large for the model's context window"
 _CAUSES = {
     401: "the provider refused the credentials",
     402: "the provider wants payment",
@@ -158,9 +158,10 @@ def refusal(status: int, body: bytes, headers: Mapping[str, str]) -> RequestFail
     """The failure that an HTTP status, its body and its headers stand for."""
     text = body.decode(errors="replace")
     overflow = status in (400, 413, 422) and _OVERFLOW.search(text) is not None
+    overflow |= status == 500 and "exceeds the context length" in text  # Ollama
     spent = status == 429 and _SPENT.search(text) is not None
     if overflow:
-        cause = _TOO_LARGE
+        cause = TOO_LARGE
     elif spent:
         cause = "the provider's quota is used up"
     elif status in _CAUSES:
@@ -194,7 +195,7 @@ def stream_error(event: Any) -> RequestFailed:
         case {"error": dict(error)}:
             status = _ERROR_TYPES.get(str(error.get("code"))) or _ERROR_TYPES.get(str(error.get("type")))
     if status != 429 and _OVERFLOW.search(text):
-        return RequestFailed(_TOO_LARGE, explanation(event), overflow=True, status=status)
+        return RequestFailed(TOO_LARGE, explanation(event), overflow=True, status=status)
     return RequestFailed(
         "the provider reported an error during its reply",
         explanation(event),

@@ -1,76 +1,19 @@
-"""The chat completions format: a request to bytes, and streamed chunks to a reply."""
+"""Puts a reply together from the streamed chunks of the chat completions format."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import orjson
 
-from promptlang.engine import Message, ModelInfo, ModelReply, ModelRequest, ToolCall, Usage
+from promptlang.engine import ModelReply, ModelRequest, ToolCall, Usage
 from promptlang.host.protocols import OnText
 from promptlang.providers.endpoint import RequestFailed, stream_error
+from promptlang.providers.names import own_names
 
-_MEMO = "openai"
 _CALL_FIELDS = frozenset({"index", "id", "type", "function"})
 _CUT_SHORT = {"length": "the token limit", "content_filter": "the provider's content filter"}
-
-
-@dataclass(frozen=True, slots=True)
-class Dialect:
-    """What differs between servers: the output limit's field, and the fields that switch thinking."""
-
-    max_tokens: str
-    thinking: Mapping[bool, Mapping[str, Any]]
-
-
-OPENAI = Dialect(
-    "max_completion_tokens", {True: {"reasoning_effort": "medium"}, False: {"reasoning_effort": "none"}}
-)
-COMPATIBLE = Dialect(
-    "max_tokens", {on: {"chat_template_kwargs": {"enable_thinking": on}} for on in (True, False)}
-)
-
-
-def encode_request(request: ModelRequest, model: ModelInfo, dialect: Dialect) -> bytes:
-    """The body of a streamed request."""
-    body: dict[str, Any] = {"model": model.id, "stream": True, "stream_options": {"include_usage": True}}
-    if request.tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
-            }
-            for t in request.tools
-        ]
-    if request.temperature is not None:
-        body["temperature"] = request.temperature
-    if request.max_tokens is not None:
-        body[dialect.max_tokens] = request.max_tokens
-    if request.thinking is not None and model.thinks not in ("never", "always"):
-        body.update(dialect.thinking[request.thinking])
-    try:
-        messages = b",".join([m.memo.get(_MEMO) or _encode_message(m) for m in request.messages])
-        return b'%b,"messages":[%b]}' % (orjson.dumps(body)[:-1], messages)
-    except orjson.JSONEncodeError as error:
-        raise RequestFailed("the request cannot be written as JSON", str(error)) from None
-
-
-def _encode_message(message: Message) -> bytes:
-    record: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.tool_calls:
-        record["tool_calls"] = [_call_record(call) for call in message.tool_calls]
-    if message.tool_call_id is not None:
-        record["tool_call_id"] = message.tool_call_id
-    # orjson's result can hold a buffer many times its length, which a long conversation would keep.
-    encoded = message.memo[_MEMO] = bytes(memoryview(orjson.dumps(record)))
-    return encoded
-
-
-def _call_record(call: ToolCall) -> dict[str, Any]:
-    function = {"name": call.name, "arguments": call.arguments or "{}"}
-    extra = call.provider_data if isinstance(call.provider_data, dict) else {}
-    return {**extra, "id": call.id, "type": "function", "function": function}
 
 
 @dataclass(slots=True)
@@ -82,18 +25,42 @@ class _PartialCall:
 
 
 class ReplyReader:
-    """Puts one reply together from its chunks."""
+    """Puts one reply together from its chunks. Its opaque fields are filed under `owner`."""
 
-    __slots__ = ("_calls", "_done", "_finish_reason", "_on_text", "_open", "_text", "_usage")
+    __slots__ = (
+        "_calls",
+        "_details",
+        "_done",
+        "_extra",
+        "_finish_reason",
+        "_on_text",
+        "_open",
+        "_owner",
+        "_refusal",
+        "_text",
+        "_thoughts",
+        "fingerprint",
+        "usage",
+    )
 
-    def __init__(self, on_text: OnText | None) -> None:
+    def __init__(self, on_text: OnText | None, owner: str) -> None:
+        self._owner = owner
         self._on_text = on_text
         self._text: list[str] = []
         self._calls: list[_PartialCall] = []
         self._open: dict[int | None, _PartialCall] = {}
         self._finish_reason: str | None = None
-        self._usage: Usage | None = None
+        self._thoughts: dict[str, list[str]] = {}
+        self._details: list[dict[str, Any]] = []
+        self._extra: object = None
+        self._refusal: list[str] = []
         self._done = False
+        self.usage: Usage | None = None
+        self.fingerprint: object = None
+
+    @property
+    def has_content(self) -> bool:
+        return bool(self._text or self._calls or self._thoughts or self._details)
 
     def feed(self, events: list[bytes]) -> bool:
         """Take in events, and say whether the stream is over."""
@@ -115,10 +82,10 @@ class ReplyReader:
         return self._done
 
     def _add_chunk(self, chunk: Any, pieces: list[tuple[str, bool]]) -> None:
+        if usage := chunk.get("usage"):
+            self.usage, self.fingerprint = _read_usage(usage), chunk.get("system_fingerprint")
         if chunk.get("error"):
             raise stream_error(chunk)
-        if usage := chunk.get("usage"):
-            self._usage = _read_usage(usage)
         if not (choices := chunk.get("choices")):
             return
         choice = choices[0]
@@ -128,13 +95,26 @@ class ReplyReader:
             if not (delta := choice.get("message")):
                 return
             self._done = self._done or "delta" not in choice
-        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
-            pieces.append((_string(thought), True))
+        # Nearly every chunk holds text and nothing else.
+        if len(delta) > 1 or "content" not in delta:
+            self._add_others(delta, pieces)
         if text := delta.get("content"):
             self._text.append(_string(text))
             pieces.append((text, False))
+
+    def _add_others(self, delta: Any, pieces: list[tuple[str, bool]]) -> None:
+        for name in ("reasoning_content", "reasoning"):
+            if thought := delta.get(name):
+                pieces.append((_string(thought), True))
+                self._thoughts.setdefault(name, []).append(thought)
+                break
         for fragment in delta.get("tool_calls") or ():
             self._add_fragment(fragment)
+        if details := delta.get("reasoning_details"):
+            self._details += map(dict, details)
+        if refusal := delta.get("refusal"):
+            self._refusal.append(_string(refusal))
+        self._extra = delta.get("extra_content") or self._extra
 
     def _add_fragment(self, fragment: Any) -> None:
         function = fragment.get("function") or {}
@@ -150,17 +130,28 @@ class ReplyReader:
         if not _CALL_FIELDS.issuperset(fragment):
             call.extra.update((k, v) for k, v in fragment.items() if k not in _CALL_FIELDS and v is not None)
 
-    def reply(self, history: tuple[Message, ...]) -> ModelReply:
-        """The reply, if all of it came. Its calls get ids that nothing in `history` has."""
+    def reply(self, request: ModelRequest) -> ModelReply:
+        """The reply, if all of it came. Its calls get ids that nothing in the request has."""
         if self._finish_reason == "error":
             raise RequestFailed("the provider reported an error during its reply", transient=True)
         if not self._done and self._finish_reason is None:
             raise RequestFailed("the model's reply ended before it was whole", transient=True)
-        calls = self._whole_calls(history) if self._calls else ()
-        return ModelReply("".join(self._text), calls, self._finish_reason, self._usage)
+        if self._refusal and not (self._text or self._calls):
+            raise RequestFailed("the model refused to answer", "".join(self._refusal))
+        calls = self._whole_calls(request) if self._calls else ()
+        return ModelReply("".join(self._text), calls, self._finish_reason, self.usage, self._opaque())
 
-    def _whole_calls(self, history: tuple[Message, ...]) -> tuple[ToolCall, ...]:
-        taken = {message.tool_call_id for message in history}
+    def _opaque(self) -> dict[str, Any] | None:
+        """The fields of the message that go back with it. Plain reasoning is needed only beside calls."""
+        fields: dict[str, Any] = {"extra_content": self._extra} if self._extra else {}
+        if self._details:
+            fields["reasoning_details"] = _whole_details(self._details)
+        elif self._calls and self._thoughts:
+            fields.update((name, "".join(pieces)) for name, pieces in self._thoughts.items())
+        return {self._owner: fields} if fields else None
+
+    def _whole_calls(self, request: ModelRequest) -> tuple[ToolCall, ...]:
+        taken, names = {message.tool_call_id for message in request.messages}, own_names(request.tools)
         cut_by = _CUT_SHORT.get(self._finish_reason or "")
         calls = []
         for call in self._calls:
@@ -169,8 +160,22 @@ class ReplyReader:
                 raise RequestFailed(f"the model's tool call was cut off by {cut_by}")
             call_id = call.id if call.id.strip() and call.id not in taken else f"call_{os.urandom(12).hex()}"
             taken.add(call_id)
-            calls.append(ToolCall(call_id, call.name, arguments or "{}", call.extra or None))
+            opaque = {self._owner: call.extra} if call.extra else None
+            calls.append(ToolCall(call_id, names.get(call.name, call.name), arguments or "{}", opaque))
         return tuple(calls)
+
+
+def _whole_details(fragments: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """OpenRouter's reasoning blocks. Text comes in pieces, and a signature after the text that it signs."""
+    blocks: list[dict[str, Any]] = []
+    for (kind, _), run in groupby(fragments, lambda piece: (piece.get("type"), piece.get("index"))):
+        if kind not in ("reasoning.text", "reasoning.summary"):
+            blocks += run
+            continue
+        pieces, name = list(run), kind.removeprefix("reasoning.")
+        block = {key: value for piece in pieces for key, value in piece.items() if value not in (None, "")}
+        blocks.append(block | {name: "".join([str(piece.get(name) or "") for piece in pieces])})
+    return blocks
 
 
 def _starts_another(call: _PartialCall, fragment: Any) -> bool:
@@ -205,9 +210,14 @@ def _string(value: object) -> str:
 
 
 def _read_usage(usage: Any) -> Usage:
+    read, written = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+    # Gemini counts its thinking in the total alone.
+    unlisted = max(int(usage.get("total_tokens") or 0) - read - written, 0) if read else 0
+    cache = usage.get("prompt_tokens_details") or {}
     return Usage(
-        int(usage.get("prompt_tokens") or 0),
-        int(usage.get("completion_tokens") or 0),
-        int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
-        int((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0),
+        read,
+        written + unlisted,
+        int(cache.get("cached_tokens") or 0),
+        int((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or unlisted),
+        int(cache.get("cache_write_tokens") or 0),
     )

@@ -35,7 +35,7 @@ class Transport:
         await self._fresh.close()
 
     async def fetch(self, url: str, body: bytes | None = None) -> Any:
-        """Get the JSON at another address of the same server, or post `body` for it, or raise RequestFailed."""
+        """Get the JSON at another path of the server, or post `body` for it, or raise RequestFailed."""
         parts: list[bytes] = []
 
         def keep(events: list[bytes]) -> bool:
@@ -69,8 +69,9 @@ class Transport:
             message = f"timeout: the model sent nothing for {self._limits.silence:g} s"
             raise RequestFailed(message, transient=True) from None
         except aiohttp.ClientConnectorError as error:
+            peer = "proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else "model"
             raise RequestFailed(
-                f"the connection to the {'model' if self._proxy is None else 'model or its proxy'} could not be made",
+                f"the connection to the {peer} could not be made",
                 str(error),
                 transient=not isinstance(error, aiohttp.ClientSSLError),
             ) from None

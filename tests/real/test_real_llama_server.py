@@ -1,4 +1,4 @@
-"""A tool loop runs against llama.cpp's own server, through `openai:`."""
+"""Text, a tool loop and a typed reply against llama.cpp's own server, through `llamacpp:`."""
 
 import os
 import shutil
@@ -75,7 +75,7 @@ def ask(question, base_url, cities, key=KEY):
         cities.append(city)
         return "Sunny, 23 degrees"
 
-    settings = {"model": "openai:smol", "base_url": base_url, "api_key": key, "config": False}
+    settings = {"model": "llamacpp:smol", "base_url": base_url, "api_key": key, "config": False}
     return promptlang.run(promptlang.parse(PROMPT), question, tools={"weather/get": get}, **settings)
 
 
@@ -96,3 +96,22 @@ def test_a_request_past_the_window(base_url):
 def test_a_wrong_key(base_url):
     with pytest.raises(promptlang.PromptlangError, match=r"credentials \(HTTP 401\)"):
         ask("Hello", base_url, [], key="wrong")
+
+
+def run_lua(lua, base_url):
+    prompt = promptlang.parse(PROMPT[: PROMPT.index("tools.offer")] + lua + "\n```\n")
+    return promptlang.run(prompt, model="llamacpp:smol", base_url=base_url, api_key=KEY, config=False)
+
+
+def test_text(base_url):
+    assert "Paris" in run_lua("return models.infer('Name the capital of France in a word.')", base_url).text
+
+
+def test_a_typed_reply(base_url):
+    lua = """local sum = models.infer('What is 2 + 2?', {schema = {total = 'integer'}, retries = 0})
+    return math.type(sum.total)"""
+    assert run_lua(lua, base_url).text == "integer"
+
+
+def test_the_window_comes_from_the_model_list(base_url):
+    assert run_lua("return tostring(models.get('agent').context)", base_url).text == "2048"

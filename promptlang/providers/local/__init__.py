@@ -12,6 +12,7 @@ from promptlang.errors import PromptlangError
 from promptlang.host.protocols import OnText
 from promptlang.providers.endpoint import ReplyLimits, RequestFailed
 from promptlang.providers.openai import OpenAIModel
+from promptlang.providers.presets import PRESETS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_CONTEXT = 8192
@@ -53,7 +54,7 @@ class LocalModel:
         self._context = DEFAULT_CONTEXT if info.context is None else info.context
         if source is None:
             source, info = DEFAULT_MODEL, replace(info, context=self._context, thinks=info.thinks or "never")
-        self.info = replace(info, id=source, provider="local")
+        self.info = replace(info, id=source, provider="local", structured=True)
         self._source = os.path.abspath(os.path.expanduser(source)) if is_file(source) else source
         self._threads = _read_threads(env)
         # Requests queue, and a slow processor reads a long prompt in silence. A dead server hangs up.
@@ -81,7 +82,9 @@ class LocalModel:
                 f"the chat template of {self.info.id} has no place for tools; choose another model"
             )
         if server.key not in self._clients:
-            self._clients[server.key] = OpenAIModel(self.info, server.url, server.key, self._limits)
+            self._clients[server.key] = OpenAIModel(
+                self.info, PRESETS["llamacpp"], server.url, server.key, self._limits, {}
+            )
         return await self._clients[server.key].complete(request, on_text)
 
     async def aclose(self) -> None:
