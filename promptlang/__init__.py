@@ -8,8 +8,9 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # spares the import of `typing`
 if TYPE_CHECKING:
+    from promptlang import events
     from promptlang.api.options import Options
-    from promptlang.api.result import Result
+    from promptlang.api.result import InvalidResult, Result
     from promptlang.api.running import RunHandle, arun, run, start
     from promptlang.document import Prompt, load, parse
     from promptlang.engine import MemoryStore, Store, StoreError, ToolOutput, ToolSpec, ToolStore
@@ -27,6 +28,7 @@ __all__ = [
     "FunctionPlugin",
     "HostContext",
     "InstallError",
+    "InvalidResult",
     "MemoryStore",
     "Model",
     "Options",
@@ -50,6 +52,7 @@ __all__ = [
     "ToolSpec",
     "ToolStore",
     "arun",
+    "events",
     "load",
     "parse",
     "run",
@@ -59,7 +62,7 @@ __all__ = [
 
 _HOMES = {
     "api.options": ("Options",),
-    "api.result": ("Result",),
+    "api.result": ("InvalidResult", "Result"),
     "api.running": ("RunHandle", "arun", "run", "start"),
     "document": ("Prompt", "load", "parse"),
     "engine": ("MemoryStore", "Store", "StoreError", "ToolOutput", "ToolSpec", "ToolStore"),
@@ -77,8 +80,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "engine":
-            return import_module(f"{__name__}.engine")
+        if name in ("engine", "events"):
+            return import_module(f"{__name__}.{name}")
         for home, names in _HOMES.items():
             if name in names:
                 # Imports make many objects and no garbage, so collecting during them only costs time.

@@ -39,7 +39,7 @@ def failure(*args, **options):
 
 
 def test_every_public_name_loads():
-    assert all(getattr(promptlang, name).__name__ == name for name in promptlang.__all__)
+    assert all(getattr(promptlang, name).__name__.endswith(name) for name in promptlang.__all__)
     assert not hasattr(promptlang, "runn")
 
 

@@ -6,12 +6,12 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
@@ -22,6 +22,7 @@ from promptlang.api.loading import load_for
 from promptlang.api.options import Args, Options, RunOptions, Source
 from promptlang.api.result import Result
 from promptlang.api.settings import read_file, resolve, spelling_hint
+from promptlang.api.spending import rounds_of
 from promptlang.document import Prompt
 from promptlang.engine import (
     Cancelled,
@@ -47,6 +48,7 @@ from promptlang.host.usage import RunUsage
 if TYPE_CHECKING:
     from promptlang.host.protocols import Model
     from promptlang.host.tracing import RunTrace
+from promptlang.providers.discovery import informed
 
 logger = logging.getLogger("promptlang")
 
@@ -54,7 +56,14 @@ logger = logging.getLogger("promptlang")
 class Execution:
     """A run that is checked and ready. Making one opens nothing, and needs no event loop."""
 
-    def __init__(self, source: Source, args: Args, options: Options) -> None:
+    def __init__(
+        self,
+        source: Source,
+        args: Args,
+        options: Options,
+        result_type: object = None,
+        follower: Listener | None = None,
+    ) -> None:
         env = os.environ
         self._prompt = prompt = _loaded(source, options)
         given = {name: value for name, value in options.items() if name not in RunOptions.__annotations__}
@@ -64,6 +73,7 @@ class Execution:
             if role not in prompt.frontmatter.models:
                 logger.warning("models= binds the role %r, which this prompt does not declare", role)
         models, self._opened = bind_models(prompt.frontmatter.models, settings, env)
+        self._models = models
         _check_types(options)
         self._guards = Guards(options, settings)
         self._hosting = Hosting(
@@ -73,6 +83,14 @@ class Execution:
             tools=options.get("tools"),
             has_operator=options.get("operator") is not None,
         )
+        schemas = None
+        self._typed: Callable[[str, dict[str, Any]], Any] = lambda text, var: None
+        if options.get("schemas") or result_type is not None:
+            from promptlang.api import typed
+
+            schemas = typed.Schemas(options.get("schemas") or {})
+            if result_type is not None:
+                self._typed = typed.result_reader(result_type)
         text = options.get("input")
         self.inputs = RunInputs(
             args=_argument_string(args),
@@ -83,17 +101,20 @@ class Execution:
             seed=int.from_bytes(os.urandom(16)) if settings.seed is None else settings.seed,
             started_at=datetime.now(UTC),
             execution=os.urandom(8).hex(),
+            schemas={} if schemas is None else schemas.json,
         )
         store = options.get("store")
         if store is None and settings.store is not None:
             store = Path(settings.store)
         self._store = _store(store, settings.max_store_bytes)
-        self._listener = _guarded(options.get("on_event"))
+        self._listener = _both(follower, _guarded(options.get("on_event")))
         self._trace = _trace(prompt, self.inputs.execution, models)
         if self._trace is not None:
             self._listener = self._trace.before(self._listener)
+        objection = None if schemas is None else schemas.objection
+        self._rounds = rounds_of(models, settings, self.inputs.started_at, objection, self._listener)
         self._performer = Performer(
-            models,
+            self._rounds,
             execution=self.inputs.execution,
             services=self._guards.services,
             gate=self._guards.gate,
@@ -117,6 +138,8 @@ class Execution:
         try:
             if self._cancellation is None:
                 await self._take_plugins()
+            if self._cancellation is None:
+                self.inputs = await informed(self.inputs, self._prompt, self._models)
             self._driver = Driver(
                 self._prompt,
                 self.inputs,
@@ -178,7 +201,7 @@ class Execution:
         return () if waiting.cancelled() and self._cancellation is not None else waiting.result()
 
     def usage(self) -> RunUsage:
-        return self._performer.meter.total()
+        return self._rounds.meter.total()
 
     def stop(self) -> None:
         if self._driver is not None:
@@ -204,7 +227,7 @@ class Execution:
             case Completed(text, var, output):
                 declared = self._prompt.frontmatter.output
                 missing = declared.path if declared is not None and output is None else None
-                return Result(text, var, self._store, self.usage(), output, missing)
+                return Result(text, var, self._store, self.usage(), self._typed(text, var), output, missing)
             case Failed("Parse", message, line):
                 raise ParseError("Structure", message, line=line, prompt_name=self._prompt.frontmatter.name)
             case Failed(kind, message, line, detail, file=file):
@@ -288,6 +311,7 @@ def _check_types(options: Options) -> None:
     for name, kind, wanted in (
         ("tools", Mapping, "a mapping such as {'crm/lookup': lookup}"),
         ("services", Mapping, "a mapping from id to object"),
+        ("schemas", Mapping, "a mapping from name to pydantic model"),
         ("host", HostContext, "a HostContext"),
     ):
         if (value := options.get(name)) is not None and not isinstance(value, kind):
@@ -314,6 +338,12 @@ def _store(given: Store | Mapping[str, str] | os.PathLike[str] | None, max_bytes
         except StoreError as error:
             raise PromptlangError("Vfs", f"cannot put {path!r} in the store: {error}") from None
     return store
+
+
+def _both(first: Listener | None, second: Listener | None) -> Listener | None:
+    if first is None or second is None:
+        return first or second
+    return lambda event: (first(event), second(event))
 
 
 def _guarded(listener: Listener | None) -> Listener | None:

@@ -29,6 +29,15 @@ class ModelTable(TypedDict):
     thinks: NotRequired[Literal["never", "always", "on request"]]
 
 
+class PriceTable(TypedDict):
+    """A model's price, in US dollars a million tokens."""
+
+    input: float
+    output: float
+    cached: NotRequired[float]
+    cache_write: NotRequired[float]
+
+
 class InstallTable(TypedDict, total=False):
     """One install: a package's name, and its config."""
 
@@ -47,6 +56,7 @@ class RunOptions(TypedDict, total=False):
     operator: "Operator | None"
     approver: "Approver | None"
     context: object
+    schemas: Mapping[str, Any] | None
     on_event: Listener | None
     config: str | PathLike[str] | Literal[False] | None
 
@@ -68,6 +78,13 @@ class Options(RunOptions, total=False):
     max_store_bytes: int | None
     max_reply_bytes: int | None
     silence_timeout: float | None
+    max_retries: int | None
+    requests_per_minute: float | None
+    tokens_per_minute: float | None
+    max_requests: int | None
+    max_total_tokens: int | None
+    max_cost: float | None
+    prices: Mapping[str, PriceTable] | None
     plugins: Mapping[str, InstallTable] | None
     mcp: str | PathLike[str] | None
     include_root: str | PathLike[str] | None

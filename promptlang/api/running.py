@@ -3,26 +3,34 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Generator
+from collections.abc import AsyncIterator, Generator
 from concurrent.futures import Future
-from typing import Any, Unpack
+from typing import Any, Generic, Unpack
 
 from promptlang.api.execution import Execution
+from promptlang.api.feed import Feed
 from promptlang.api.options import Args, Options, Source
-from promptlang.api.result import Result
+from promptlang.api.result import Result, T
+from promptlang.engine.events import Event
+from promptlang.host.usage import RunUsage
 
 
-async def arun(prompt: Source, args: Args = None, **options: Unpack[Options]) -> Result:
+async def arun(
+    prompt: Source, args: Args = None, *, result_type: type[T] | None = None, **options: Unpack[Options]
+) -> Result[T]:
     """Run a prompt, or the file at a path. `args` is text, or a mapping that is sent as JSON.
 
+    With `result_type`, the result must be JSON of that type, and is given as `data`.
     A failed run raises `PromptlangError`. Cancelling the awaiting task cancels the run.
     """
-    return await Execution(prompt, args, options).result()
+    return await Execution(prompt, args, options, result_type).result()
 
 
-def run(prompt: Source, args: Args = None, **options: Unpack[Options]) -> Result:
+def run(
+    prompt: Source, args: Args = None, *, result_type: type[T] | None = None, **options: Unpack[Options]
+) -> Result[T]:
     """Do as `arun` does, and wait. Inside a running event loop, the run gets a thread of its own."""
-    execution = Execution(prompt, args, options)
+    execution = Execution(prompt, args, options, result_type)
     if not _loop_is_running():
         return _on_new_loop(execution)
     try:
@@ -35,15 +43,41 @@ def run(prompt: Source, args: Args = None, **options: Unpack[Options]) -> Result
         execution.cancel()
 
 
-class RunHandle:
-    """A run under way. Await it for the result. `stop` and `cancel` are safe from any thread."""
+class RunHandle(Generic[T]):
+    """A run under way. Await it for the result, or iterate over it for its events.
 
-    def __init__(self, execution: Execution) -> None:
+    `stop` and `cancel` are safe from any thread.
+    """
+
+    def __init__(self, execution: Execution, feed: Feed) -> None:
         self._execution = execution
+        self._feed = feed
         self._task = asyncio.get_running_loop().create_task(execution.result())
+        self._task.add_done_callback(lambda task: feed.close())
 
-    def __await__(self) -> Generator[Any, None, Result]:
+    def __await__(self) -> Generator[Any, None, Result[T]]:
         return self._task.__await__()
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        self._feed.keep_all()
+        return self
+
+    async def __anext__(self) -> Event:
+        """Give the next event. After the last, a failed run raises its error."""
+        try:
+            event = await self._feed.get()
+        except asyncio.CancelledError:
+            self._task.cancel()  # as awaiting the result does
+            raise
+        if event is None:
+            self._task.result()
+            raise StopAsyncIteration
+        return event
+
+    @property
+    def usage(self) -> RunUsage:
+        """What the run has spent so far. Requests in flight are `unreported`."""
+        return self._execution.usage()
 
     def stop(self) -> None:
         """Drop the requests and calls that are out now. Each raises `cancelled`, which a prompt may catch."""
@@ -54,9 +88,12 @@ class RunHandle:
         self._execution.cancel()
 
 
-def start(prompt: Source, args: Args = None, **options: Unpack[Options]) -> RunHandle:
-    """Begin a run on the running event loop, and return a handle that can stop or cancel it."""
-    return RunHandle(Execution(prompt, args, options))
+def start(
+    prompt: Source, args: Args = None, *, result_type: type[T] | None = None, **options: Unpack[Options]
+) -> RunHandle[T]:
+    """Begin a run on the running event loop, and return a handle that can follow, stop or cancel it."""
+    feed = Feed()
+    return RunHandle(Execution(prompt, args, options, result_type, feed.put), feed)
 
 
 def in_background(execution: Execution) -> Future[Result]:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationErr
 from promptlang.engine import Limits
 from promptlang.errors import PromptlangError
 from promptlang.host.protocols import Model
+from promptlang.host.retries import DEFAULT_MAX_RETRIES
 
 if TYPE_CHECKING:
     from promptlang.document import Prompt
@@ -24,6 +25,8 @@ MOST_ROUNDS = 1000
 NEED_TRUST = frozenset({"base_url", "api_key", "api_key_env"})
 # These start programs or open a folder. In a file, they are relative to it.
 _PATHS = ("mcp", "store", "include_root")
+# An argument overrides these entry by entry.
+_TABLES = ("models", "plugins", "prices")
 
 _DEFAULTS = Limits()
 _STRICT = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
@@ -53,6 +56,17 @@ def _choice(value: object) -> ModelSettings | Model:
 
 
 ModelChoice = Annotated[ModelSettings | Model, PlainValidator(_choice)]
+
+
+class PriceSettings(BaseModel):
+    """A model's price, in US dollars a million tokens."""
+
+    model_config = _STRICT
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)
 
 
 class InstallSettings(BaseModel):
@@ -102,6 +116,13 @@ class Settings(BaseModel):
     max_store_bytes: int = Field(default=1 << 30, ge=0)
     max_reply_bytes: int = Field(default=16 << 20, ge=1)
     silence_timeout: float = Field(default=120.0, gt=0)
+    max_retries: int = Field(default=DEFAULT_MAX_RETRIES, ge=0)
+    requests_per_minute: float | None = Field(default=None, gt=0)
+    tokens_per_minute: float | None = Field(default=None, gt=0)
+    max_requests: int | None = Field(default=None, ge=0)
+    max_total_tokens: int | None = Field(default=None, ge=0)
+    max_cost: float | None = Field(default=None, ge=0)
+    prices: dict[str, PriceSettings] = {}
     plugins: dict[str, InstallSettings] = {}
     mcp: Location | None = None
     approve: Annotated[list[str], PlainValidator(_patterns)] | None = None
@@ -165,7 +186,7 @@ def resolve(
                 "or the variable PROMPTLANG_CONFIG",
                 file=file.path,
             )
-        for table in ("models", "plugins"):
+        for table in _TABLES:
             if isinstance(entries := values.get(table), Mapping):
                 values[table] = {**file.values.get(table, {}), **entries}
         if saved.approve and "approve" in values:  # one more guard must not lift the file's
@@ -183,7 +204,7 @@ def resolve(
 
 
 def _checked(values: Mapping[str, object], path: str | None) -> Settings:
-    for table in ("models", "plugins"):
+    for table in _TABLES:
         if isinstance(entries := values.get(table), Mapping):
             values = {**values, table: dict(entries)}
     try:
@@ -205,7 +226,8 @@ def _faults(error: ValidationError) -> Iterator[str]:
         name, value = ".".join(place), fault["input"]
         of_plugin = place[0] == "plugins"
         if fault["type"] == "extra_forbidden":
-            table = Settings if len(place) == 1 else InstallSettings if of_plugin else ModelSettings
+            inner: dict[str, type[BaseModel]] = {"plugins": InstallSettings, "prices": PriceSettings}
+            table = Settings if len(place) == 1 else inner.get(place[0], ModelSettings)
             hint = spelling_hint(place[-1], table.model_fields)
             if table is InstallSettings and not hint:
                 hint = f" (a package's own settings go in plugins.{place[1]}.config)"

@@ -11,6 +11,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from promptlang.cli.display import Display
+from promptlang.cli.report import counted, summary
 from promptlang.cli.terminal import printable
 from promptlang.engine import RunInputs, events
 from promptlang.host.usage import RunUsage
@@ -38,6 +39,7 @@ class LiveDisplay(Display):
         self._tools: set[int] = set()
         self._followed: int | None = None
         self._tail = ""
+        self._retrying: dict[int, str] = {}
         self._loaded: set[str] = set()
         self._loading: dict[int, str] = {}
 
@@ -77,11 +79,8 @@ class LiveDisplay(Display):
 
     def summarize(self, usage: RunUsage) -> None:
         if usage.requests:
-            parts = [_counted(usage.requests, "request")]
-            if usage.total_tokens:
-                parts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
-            parts.append(f"{monotonic() - self._began:.1f} s")
-            self._console.print(Text(", ".join(parts), style="dim"))
+            lines = summary(usage, monotonic() - self._began)
+            self._console.print(Text(printable("\n".join(lines)), style="dim"), soft_wrap=True)
 
     def on_event(self, event: events.Event) -> None:
         match event:
@@ -91,6 +90,11 @@ class LiveDisplay(Display):
                     self._followed, self._tail = effect, ""
                 if self._followed == effect:
                     self._tail = (self._tail + text)[-_TAIL_CHARS:]
+            case events.RoundRetried(effect=effect):
+                self._heard_from(effect)
+                self._retrying[effect] = f"try {event.attempt} failed: {event.failure.message}"
+                if self._followed == effect:
+                    self._followed, self._tail = None, ""
             case events.RoundSent(request=request):
                 self._sent(request.id, request.role)
             case events.RoundEnded(effect=effect) | events.RoundDropped(effect=effect):
@@ -131,6 +135,7 @@ class LiveDisplay(Display):
             self._loading[effect] = model.id
 
     def _heard_from(self, effect: int) -> None:
+        self._retrying.pop(effect, None)
         if effect in self._loading:
             self._loaded.add(self._loading[effect])
             self._loading = {other: id for other, id in self._loading.items() if id not in self._loaded}
@@ -142,14 +147,14 @@ class LiveDisplay(Display):
         if self._arms:
             status.append(f"  {self._arms_done:,}/{self._arms:,} arms done", style="not bold")
         if self._tools:
-            status.append(f"  {_counted(len(self._tools), 'tool call')} running", style="not bold")
+            status.append(f"  {counted(len(self._tools), 'tool call')} running", style="not bold")
+        if retrying := list(self._retrying.values()):
+            status.append(f"  retrying {counted(len(retrying), 'request')}", style="not bold yellow")
         status.append(f"  {monotonic() - self._began:.0f} s", style="not bold dim")
         self._spinner.text = status
         tail = Text(printable(self._tail).strip(), style="dim")
-        return Group(
-            self._spinner, *(tail.wrap(self._console, self._console.width)[-_TAIL_LINES:] if tail else ())
-        )
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        lines = list(tail.wrap(self._console, self._console.width)[-_TAIL_LINES:]) if tail else []
+        if retrying:
+            why = printable(retrying[-1]).replace("\n", " ")
+            lines.insert(0, Text(why, style="yellow", no_wrap=True, overflow="ellipsis"))
+        return Group(self._spinner, *lines)

@@ -41,6 +41,12 @@ def _folder(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
 @click.option("--max-tasks", type=int, metavar="N", help="Tasks and fanout arms at once.  [default: 8]")
 @click.option("--tool-max-rounds", type=int, metavar="N", help="Rounds in one models.loop.  [default: 20]")
 @click.option("--max-tool-calls", type=int, metavar="N", help="Tool calls at once.  [default: 10]")
+@click.option("--max-retries", type=int, metavar="N", help="Retries of a failed request.  [default: 12]")
+@click.option("--requests-per-minute", type=float, metavar="N", help="Pace the requests to each model.")
+@click.option("--tokens-per-minute", type=float, metavar="N", help="Pace the tokens of each model.")
+@click.option("--max-requests", type=int, metavar="N", help="Send no more than this many requests.")
+@click.option("--max-total-tokens", type=int, metavar="N", help="Send no request after this many tokens.")
+@click.option("--max-cost", type=float, metavar="DOLLARS", help="Send no request after this cost.")
 @click.option("--seed", type=int, metavar="N", help="Fix the run's random seed.")
 @click.option(
     "--store",
@@ -59,6 +65,7 @@ def _folder(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
 @include_root
 @click.option("--config", metavar="FILE", help="Read settings from this file, and trust it.")
 @click.option("--progress/--no-progress", default=True, help="Show live progress on a terminal.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result or error, and the usage, as JSON.")
 @click.pass_context
 def run(
     ctx: click.Context,
@@ -69,12 +76,15 @@ def run(
     input: BinaryIO | None,
     output: str | None,
     progress: bool,
+    as_json: bool,
     **settings: Any,
 ) -> None:
     """Run the prompt in FILE and print its result.
 
     ARGS is the argument string: free text, or a JSON object if the prompt declares arguments.
     """
+    if as_json and output == "-":
+        raise click.UsageError("--output - cannot go with --json, whose `output` field has that text.")
     # What imports make lives as long as the process. Searching it for garbage, as it grows and again
     # at exit, would slow every short run.
     gc.set_threshold(100_000)
@@ -83,4 +93,8 @@ def run(
 
     settings["approve"] = settings["approve"] or None
     options = cast("Options", settings)
-    ctx.exit(run_file(file, args, flags, input=input, output=output, progress=progress, options=options))
+    ctx.exit(
+        run_file(
+            file, args, flags, input=input, output=output, progress=progress, as_json=as_json, options=options
+        )
+    )

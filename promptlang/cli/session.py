@@ -1,7 +1,7 @@
 """The work of `promptlang run`: from a file and flags to a result on standard output."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 from promptlang.api.execution import Execution
@@ -13,6 +13,7 @@ from promptlang.cli.arguments import arguments, synopsis
 from promptlang.cli.display import Display, open_display
 from promptlang.cli.files import check_output, print_result, read_input, write_output
 from promptlang.cli.operator import terminal_operator
+from promptlang.cli.report import json_report
 from promptlang.cli.terminal import describe
 from promptlang.cli.watchdog import Stuck, abandon, watched
 from promptlang.document import Prompt
@@ -32,9 +33,32 @@ def run_file(
     input: BinaryIO | None,
     output: str | None,
     progress: bool,
+    as_json: bool,
     options: Options,
 ) -> int:
     """Run a prompt file, and return the exit status."""
+    try:
+        return _run(file, args, flags, input, output, progress, as_json, options)
+    except PromptlangError as error:  # before the run began
+        if as_json:
+            print_result(json_report(None, error))
+        raise
+
+
+def _run(
+    file: str,
+    args: str | None,
+    flags: Sequence[str],
+    input: BinaryIO | None,
+    output: str | None,
+    progress: bool,
+    as_json: bool,
+    options: Options,
+) -> int:
+    def report(result: Result | None, error: PromptlangError | None) -> None:
+        if as_json:
+            print_result(json_report(result, error))
+
     prompt = load_for(file, options)
     if output is not None and output != "-":
         check_output(output)
@@ -45,20 +69,31 @@ def run_file(
         operator = terminal_operator(display, stdin_taken=stdin_taken)
         options = options | {"input": text, "on_event": display.on_event, "operator": operator}
         execution = Execution(prompt, given, options)
-        if output is None and (declared := prompt.frontmatter.output) is not None:
+        if output is None and not as_json and (declared := prompt.frontmatter.output) is not None:
             display.say(f"This prompt writes {declared.path}, which is kept only with --output FILE.")
         if not prompt.libraries and not any(section.blocks for section in prompt.walk()):
             display.say(_NO_LUA)
         try:
             with display.showing(execution.inputs):
                 result = watched(execution)
-            return _deliver(prompt, result, output, display)
+            if not as_json:
+                return _deliver(prompt, result, output, display, print_result)
+            if status := _deliver(prompt, result, output, display, lambda text: None):
+                report(result, PromptlangError("Output", f"cannot write {output}"))
+            else:
+                report(result, None)
+            return status
+        except KeyboardInterrupt:
+            report(None, execution.cancelled())
+            raise
         except PromptlangError as error:
+            report(None, error)
             display.say(describe(error, prompt.source_of(error.file)))
             if error.kind == "RequirementsUnmet" and (usage := synopsis(prompt.frontmatter)):
                 display.say(f"Usage: promptlang run {file} {usage}")
             return 1
         except Stuck as stuck:
+            report(None, execution.cancelled())
             display.say("Interrupted." if stuck.interrupted else describe(execution.cancelled()))
             display.summarize(execution.usage())
             try:
@@ -69,11 +104,13 @@ def run_file(
             display.summarize(execution.usage())
 
 
-def _deliver(prompt: Prompt, result: Result, output: str | None, display: Display) -> int:
+def _deliver(
+    prompt: Prompt, result: Result, output: str | None, display: Display, show: Callable[[str], None]
+) -> int:
     """Write the output file first, so that a closed standard output cannot lose it."""
     content = result.text if prompt.frontmatter.output is None else result.output
     if content is not None and output == "-":
-        print_result(content)
+        show(content)
         return 0
     status = 0
     if content is None:
@@ -87,7 +124,7 @@ def _deliver(prompt: Prompt, result: Result, output: str | None, display: Displa
         except OSError as error:
             display.say(f"Cannot write {output}: {error.strerror}. Its text is on standard output instead.")
             status = 1
-    print_result(result.text)
+    show(result.text)
     if status and result.output is not None:
-        print_result(result.output)
+        show(result.output)
     return status

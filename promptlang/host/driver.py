@@ -15,6 +15,7 @@ from promptlang.engine import (
     Answer,
     Dropped,
     Effect,
+    Failed,
     Input,
     Outcome,
     Pending,
@@ -26,6 +27,7 @@ from promptlang.engine import (
     ToolStore,
 )
 from promptlang.engine.events import Listener
+from promptlang.host.budget import OverBudget
 from promptlang.host.callstore import CallStore
 from promptlang.host.slices import Slicer
 from promptlang.host.slots import Slots
@@ -65,6 +67,7 @@ class Driver:
         self._waiter: asyncio.Future[None] | None = None
         self._stepping = self._stopping = False
         self._fault: BaseException | None = None
+        self._over_budget: Failed | None = None
 
     async def drive(self) -> Outcome:
         """Take the run to its outcome. Cancelling the awaiting task cancels the run."""
@@ -107,7 +110,11 @@ class Driver:
             if self._run.decided:
                 continue
             self._dispatch(result)
-            if not self._inbox:
+            if self._inbox:
+                continue
+            if self._over_budget is not None:  # only now, so that the run has had every reply that landed
+                self._run.end(self._over_budget)
+            else:
                 # The wake-up comes a turn after the first answer, so those of one turn share a step.
                 self._waiter = self._loop.create_future()
                 await self._waiter
@@ -132,6 +139,10 @@ class Driver:
     async def _answer(self, effect: Effect) -> None:
         try:
             answer = await self._perform(effect, self._call_store)
+        except OverBudget as refusal:
+            self._over_budget = self._over_budget or refusal.outcome
+            self._wake()
+            return
         except BaseException as error:
             if effect.id in self._out:
                 self._fault = error

@@ -1,7 +1,6 @@
 """Turns one effect into its answer, by way of a model, a plugin or the clock."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,33 +9,29 @@ from promptlang.engine import (
     Answer,
     Effect,
     Elapsed,
-    ModelFailure,
-    ModelReply,
     ModelRequest,
-    StoreError,
     Timer,
     ToolFailure,
     ToolOutput,
     ToolRequest,
     ToolStore,
 )
-from promptlang.engine.events import Listener, TextStreamed, ToolStarted
+from promptlang.engine.events import Listener, ToolStarted
 from promptlang.errors import PromptlangError
-from promptlang.host.protocols import Model, OnText, Plugin, Services, ToolContext, ToolError
-from promptlang.host.usage import Meter
+from promptlang.host.culprits import report
+from promptlang.host.protocols import Plugin, Services, ToolContext, ToolError
+from promptlang.host.rounds import Rounds
 
 if TYPE_CHECKING:
     from promptlang.host.approval import Gate
 
-logger = logging.getLogger("promptlang")
-
 
 class Performer:
-    """The models and plugins of one run. `models` is by role, with the default model under None."""
+    """The models and plugins of one run."""
 
     def __init__(
         self,
-        models: Mapping[str | None, Model],
+        rounds: Rounds,
         *,
         execution: str,
         services: Services,
@@ -44,47 +39,25 @@ class Performer:
         context: object = None,
         listener: Listener | None = None,
     ) -> None:
-        self._models = models
+        self._rounds = rounds
         self.plugins: Mapping[str, Plugin] = {}
         self._services = services
         self._gate = gate
         self._execution = execution
         self._context = context
         self._listener = listener
-        self.meter = Meter()
 
     async def perform(self, effect: Effect, store_of: Callable[[int], ToolStore]) -> Answer:
         """Answer an effect. An exception from here ends the run."""
         match effect:
             case ModelRequest():
-                return await self._round(effect)
+                return await self._rounds.answer(effect)
             case ToolRequest():
                 return await self._call(effect, partial(store_of, effect.id))
             case Timer():
                 await asyncio.sleep(effect.seconds)
                 return Elapsed()
         raise PromptlangError("Internal", f"this host cannot perform a {type(effect).__name__}")
-
-    async def _round(self, request: ModelRequest) -> Answer:
-        model = self._models[request.role if request.role in self._models else None]
-        self.meter.requests += 1
-        try:
-            answer = await model.complete(request, self._on_text(request))
-            if not isinstance(answer, (ModelReply, ModelFailure)):
-                raise TypeError(f"complete() returned a {type(answer).__name__}, not a ModelReply")
-        except PromptlangError:
-            raise
-        except (Exception, asyncio.CancelledError) as error:
-            _report(error, f"the model {model.info.id}")
-            return ModelFailure(f"the model {model.info.id} failed with {type(error).__name__}")
-        if isinstance(answer, ModelReply) and answer.usage is not None:
-            self.meter.add(answer.usage)
-        return answer
-
-    def _on_text(self, request: ModelRequest) -> OnText | None:
-        if (listener := self._listener) is None:
-            return None
-        return lambda text, reasoning: listener(TextStreamed(request.origin, request.id, text, reasoning))
 
     async def _call(self, request: ToolRequest, open_store: Callable[[], ToolStore]) -> Answer:
         tool, listener = request.tool, self._listener
@@ -112,17 +85,9 @@ class Performer:
         except ToolError as error:
             return ToolFailure(str(error).encode(errors="replace").decode())
         except (Exception, asyncio.CancelledError) as error:
-            _report(error, f"the tool {tool}")
+            report(error, f"the tool {tool}")
             return ToolFailure(f"the tool {tool} failed")
 
 
 def _unheard(event: object) -> None:
     pass
-
-
-def _report(error: BaseException, culprit: str) -> None:
-    """Log an unexpected exception, but let through what a dropped effect raises because it was dropped."""
-    task = asyncio.current_task()
-    if isinstance(error, asyncio.CancelledError | StoreError) and task is not None and task.cancelling():
-        raise error
-    logger.error("%s raised an exception", culprit, exc_info=error)

@@ -142,6 +142,7 @@ class HostLimits(Strict):
     tool_max_rounds: JsonValue = None
     max_tool_calls: JsonValue = None
     max_tasks: JsonValue = None
+    max_requests: JsonValue = None
 
 
 class Setup(Strict):

@@ -34,6 +34,7 @@ from promptlang.engine import (
 )
 from promptlang.engine.events import Event, Logged, ProseRendered
 from promptlang.errors import PromptlangError
+from promptlang.host.budget import Budget, OverBudget
 from promptlang.host.protocols import Services
 from promptlang.host.slots import Slots
 from promptlang.plugins import user_input
@@ -96,6 +97,7 @@ def run_scripted(
     except PromptlangError as error:
         return Transcript(Failed(error.kind, error.message), store)
     host = _Host(prompt, Scripts(setup, functions or Functions()), Slots(settings.max_tool_calls), store)
+    host.budget.max_requests = settings.max_requests
     run = Run(prompt, inputs, store=store, listener=host.hear, lines=lines)
     transcript = host.transcript
     try:
@@ -125,6 +127,9 @@ class _Host:
         self._slots = slots
         self._due: list[tuple[Decimal, int]] = []
         self._answers: dict[int, Answer] = {}
+        self.budget = Budget()
+        self._in_flight: set[int] = set()
+        self._over_budget: Failed | None = None
 
     def hear(self, event: Event) -> None:
         if isinstance(event, Logged):
@@ -138,6 +143,7 @@ class _Host:
         for gone in withdrawn:
             self._slots.remove(gone)
             self._answers.pop(gone, None)
+            self._in_flight.discard(gone)
         for effect in pending.effects:
             match effect:
                 case _ if effect.id in withdrawn:
@@ -146,8 +152,17 @@ class _Host:
                     self._schedule(effect.id, Elapsed(), effect.seconds)
                 case ToolRequest():
                     self._slots.add(effect)
+                case ModelRequest() if reason := self.budget.refusal():
+                    self._over_budget = self._over_budget or OverBudget(reason, effect.origin).outcome
+                case ModelRequest():
+                    self.budget.requests += 1
+                    self._in_flight.add(effect.id)
+                    self._start(run, effect)
                 case _:
                     self._start(run, effect)
+        if self._over_budget is not None and not self._in_flight:
+            run.end(self._over_budget)
+            return []
         for call in self._slots.start():
             self._start(run, call)
         if withdrawn:
@@ -179,6 +194,7 @@ class _Host:
             if effect in self._answers:
                 self.now = instant
                 self._slots.remove(effect)
+                self._in_flight.discard(effect)
                 return effect, self._answers.pop(effect)
         raise RuntimeError("the run is waiting, but it is owed no answer")
 

@@ -1,0 +1,62 @@
+"""How a run ended and what it spent, as lines for a person and as JSON for a program."""
+
+import json
+from typing import Any
+
+from promptlang.api.result import Result
+from promptlang.errors import PromptlangError
+from promptlang.host.usage import RunUsage, dollars
+
+_PARTS_SHOWN = 8
+
+
+def summary(usage: RunUsage, seconds: float) -> list[str]:
+    """The total, and then the largest sections and models if there are several."""
+    lines = [f"{_spent(usage)}, {seconds:.1f} s"]
+    for noun, parts in (("section", usage.by_section), ("model", usage.by_model)):
+        if len(parts) > 1:
+            ranked = sorted(parts.items(), key=lambda part: -(part[1].total_tokens or 0))
+            lines += [f"  {noun} {name}: {_spent(part)}" for name, part in ranked[:_PARTS_SHOWN]]
+            if len(parts) > _PARTS_SHOWN:
+                lines.append(f"  and {counted(len(parts) - _PARTS_SHOWN, f'more {noun}')}")
+    return lines
+
+
+def _spent(usage: RunUsage) -> str:
+    parts = [counted(usage.requests, "request")]
+    if usage.total_tokens is None:
+        parts.append("tokens unknown")
+    else:
+        inward = _among(cached=usage.cached_tokens, written_to_cache=usage.cache_write_tokens)
+        outward = _among(reasoning=usage.reasoning_tokens)
+        parts.append(f"{usage.input_tokens:,} tokens in{inward}, {usage.output_tokens:,} out{outward}")
+        if usage.unreported:
+            parts.append(f"usage of {counted(usage.unreported, 'request')} unknown")
+    if usage.cost is not None:
+        parts.append(dollars(usage.cost))
+    else:
+        parts.append(f"at least {dollars(usage.known_cost)}" if usage.known_cost else "cost unknown")
+    return ", ".join(parts)
+
+
+def _among(**counts: int | None) -> str:
+    parts = [f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count]
+    return f" ({', '.join(parts)})" if parts else ""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def json_report(result: Result | None, error: PromptlangError | None) -> str:
+    """One line with the same keys however the run ended. It is ASCII, so a terminal obeys none of it."""
+    report: dict[str, Any] = {"ok": error is None, "text": None, "var": None, "output": None, "error": None}
+    usage = RunUsage()
+    if error is not None:
+        names = ("kind", "message", "file", "line", "detail")
+        report["error"] = {name: getattr(error, name) for name in names}
+        usage = error.usage or usage
+    if result is not None:
+        report |= {"text": result.text, "var": result.var, "output": result.output}
+        usage = result.usage
+    return json.dumps(report | {"usage": usage.as_dict()})

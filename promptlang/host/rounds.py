@@ -1,0 +1,110 @@
+"""Sends a run's model requests, with retries and pacing, and counts each try against the budget."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+from promptlang.engine import ModelFailure, ModelReply, ModelRequest
+from promptlang.engine.events import Listener, TextStreamed
+from promptlang.errors import PromptlangError
+from promptlang.host import retries
+from promptlang.host.budget import Budget, OverBudget
+from promptlang.host.culprits import report
+from promptlang.host.pacing import Pacer
+from promptlang.host.prices import Tariff
+from promptlang.host.protocols import Model, OnText
+from promptlang.host.usage import Meter
+
+
+class Rounds:
+    """The models of one run, by role, with the default under None. Runs may share `pacer` and `budget`.
+
+    `objection` takes the name of a schema and a reply's text, and says what is wrong with it.
+    """
+
+    def __init__(
+        self,
+        models: Mapping[str | None, Model],
+        tariffs: Mapping[str | None, Tariff],
+        *,
+        policy: retries.RetryPolicy,
+        pacer: Pacer,
+        budget: Budget,
+        objection: Callable[[str, str], str | None] | None = None,
+        listener: Listener | None = None,
+    ) -> None:
+        self._models = models
+        self._tariffs = tariffs
+        self._policy = policy
+        self._pacer = pacer
+        self._budget = budget
+        self._objection = objection
+        self._listener = listener
+        self._in_flight = 0
+        self._landed: asyncio.Event | None = None
+        self.meter = Meter()
+
+    async def answer(self, request: ModelRequest) -> ModelReply | ModelFailure:
+        """Answer a round, or raise `OverBudget` once the run's other requests have landed."""
+        if self._budget.refusal() is not None:  # without waiting for a turn that would be refused
+            raise await self._refused(request)
+        role = request.role if request.role in self._models else None
+        answer = await retries.complete(
+            self._models[role],
+            request,
+            self._on_text(request),
+            policy=self._policy,
+            pacer=self._pacer,
+            emit=self._listener,
+            attempt=partial(self._attempt, request, self._tariffs[role]),
+        )
+        if request.schema_name is None or self._objection is None:
+            return answer
+        if isinstance(answer, ModelReply) and not answer.calls:
+            return replace(answer, objection=self._objection(request.schema_name, answer.text))
+        return answer
+
+    async def _attempt(
+        self, request: ModelRequest, tariff: Tariff, send: retries.Send
+    ) -> ModelReply | ModelFailure:
+        budget = self._budget
+        if budget.refusal() is not None:
+            raise await self._refused(request)
+        account = self.meter.account(request.origin.section or "", tariff)
+        account.requests += 1
+        budget.requests += 1
+        self._in_flight += 1
+        try:
+            answer = await send()
+            if not isinstance(answer, (ModelReply, ModelFailure)):
+                raise TypeError(f"complete() returned a {type(answer).__name__}, not a ModelReply")
+        except PromptlangError:
+            raise
+        except (Exception, asyncio.CancelledError) as error:
+            report(error, f"the model {tariff.id}")
+            return ModelFailure(f"the model {tariff.id} failed with {type(error).__name__}")
+        finally:
+            self._in_flight -= 1
+            if self._landed is not None and not self._in_flight:
+                self._landed.set()
+        if answer.usage is not None:
+            account.reported.append(answer.usage)
+            budget.charge(tariff, answer.usage)
+        elif isinstance(answer, ModelReply):
+            budget.charge(tariff, None)
+        elif (answer.status or 0) >= 400:
+            account.rejected += 1
+        return answer
+
+    async def _refused(self, request: ModelRequest) -> OverBudget:
+        """Wait for the requests in flight, which are paid for. No more can join them."""
+        if self._in_flight:
+            self._landed = self._landed or asyncio.Event()
+            await self._landed.wait()
+        return OverBudget(self._budget.refusal() or "the budget is spent", request.origin)
+
+    def _on_text(self, request: ModelRequest) -> OnText | None:
+        if (listener := self._listener) is None:
+            return None
+        return lambda text, reasoning: listener(TextStreamed(request.origin, request.id, text, reasoning))
