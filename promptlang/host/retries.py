@@ -82,6 +82,8 @@ async def complete(
             return _given_up(answer, tries, ": the address has never answered")
         if emit is not None:
             emit(RoundRetried(request.origin, request.id, tries, delay, answer))
+        if tries == 1 and not lane.answered:
+            send = partial(model.complete, request, partial(_note_text, lane, on_text))
         if delay > held:  # else it waits in the lane's queue, where it keeps its place
             await asyncio.sleep(delay)
 
@@ -100,6 +102,13 @@ async def _first_contact(lane: Lane, ticket: int, attempt: Attempt, send: Send) 
     if isinstance(answer, ModelReply) or answer.status is not None or answer.usage is not None:
         lane.answered = True
     return answer
+
+
+def _note_text(lane: Lane, on_text: OnText | None, text: str, reasoning: bool) -> None:
+    """A stream that is cut short has no status, so only its text shows that the address is right."""
+    lane.answered = True
+    if on_text is not None:
+        on_text(text, reasoning)
 
 
 def _looks_wrong(lane: Lane, tries: int, failing_since: float) -> bool:
