@@ -59,7 +59,7 @@ class _EchoHandler(BaseHTTPRequestHandler):
         if self.server.status != 200:
             self.wfile.write(b'{"error": {"message": "no such model"}}')
             return
-        self._send({"choices": [{"index": 0, "delta": {"content": f"echo: {text}"}}]})
+        self._send({"choices": [{"index": 0, "delta": {"content": self.server.reply(text)}}]})
         self.server.on_streamed(text)
         self._send({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
         self._send({"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}})
@@ -78,6 +78,7 @@ def echo_server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), _EchoHandler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         server.requests, server.status = [], 200
+        server.reply = lambda text: f"echo: {text}"
         server.on_request = server.on_streamed = lambda text: None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)

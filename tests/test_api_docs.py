@@ -11,10 +11,13 @@ from markdown_it import MarkdownIt
 DOCS = Path(__file__).parent.parent / "docs"
 
 
-@pytest.mark.parametrize("page", ["python.md", "command-line.md", "settings.md", "architecture.md"])
+@pytest.mark.parametrize(
+    "page", ["python.md", "command-line.md", "settings.md", "faults.md", "usage.md", "architecture.md"]
+)
 def test_examples(page, folder, echo_server, monkeypatch):
     """A fence with a title is saved, Python is run, and a console's command must print its lines."""
     monkeypatch.setenv("WRITER_KEY", "key")
+    echo_server.reply = lambda text: '{"stars": 4}' if text.startswith("Score this") else f"echo: {text}"
     namespace, examples = {}, 0
     for fence in MarkdownIt().parse((DOCS / page).read_text(encoding="utf-8")):
         code = fence.content.replace("http://localhost:8080/v1", echo_server.url)

@@ -201,8 +201,22 @@ def test_a_terminal_shows_live_progress_and_obeys_no_model(save, echo_server):
         release.set()
         assert terminal.finish() == 0
     assert rb"echo: oneecho: [bold]two\x1b]0;title" in terminal.shown
-    assert b"2 requests, 14 tokens in, 6 out" in terminal.shown
+    assert b"2 requests, 14 tokens in, 6 out, cost unknown" in terminal.shown
     assert b"\x1b]" not in terminal.shown and "\x9b".encode() not in terminal.shown
+
+
+@posix
+def test_a_terminal_shows_a_retry_and_the_cost_by_section(save, echo_server, folder):
+    save("models.infer('x'); return #tasks.fanout('### Arm', {'y'})", "return models.infer(item)")
+    (folder / "promptlang.toml").write_text('[prices."openai:echo"]\ninput = 100\noutput = 100')
+    echo_server.status = 503
+    with Terminal() as terminal:
+        for text in ("retrying 1 request", "try 1 failed"):
+            terminal.expect(text)
+        echo_server.status = 200
+        assert terminal.finish() == 0
+    assert b"14 tokens in, 6 out, $0.002, " in terminal.shown
+    assert b"section Arm: 1 request, 7 tokens in, 3 out, $0.001" in terminal.shown
 
 
 @posix

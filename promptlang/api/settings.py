@@ -13,7 +13,6 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationErr
 from promptlang.engine import Limits
 from promptlang.errors import PromptlangError
 from promptlang.host.protocols import Model
-from promptlang.host.retries import DEFAULT_MAX_RETRIES
 
 if TYPE_CHECKING:
     from promptlang.document import Prompt
@@ -116,7 +115,7 @@ class Settings(BaseModel):
     max_store_bytes: int = Field(default=1 << 30, ge=0)
     max_reply_bytes: int = Field(default=16 << 20, ge=1)
     silence_timeout: float = Field(default=120.0, gt=0)
-    max_retries: int = Field(default=DEFAULT_MAX_RETRIES, ge=0)
+    max_retries: int | None = Field(default=None, ge=0)
     requests_per_minute: float | None = Field(default=None, gt=0)
     tokens_per_minute: float | None = Field(default=None, gt=0)
     max_requests: int | None = Field(default=None, ge=0)

@@ -26,7 +26,7 @@ def rounds_of(
     return Rounds(
         models,
         tariffs,
-        policy=RetryPolicy(settings.max_retries),
+        policy=RetryPolicy() if settings.max_retries is None else RetryPolicy(settings.max_retries),
         pacer=Pacer(settings.requests_per_minute, settings.tokens_per_minute),
         budget=budget,
         objection=objection,

@@ -43,6 +43,7 @@ class AnthropicModel:
         # Anthropic's own clients take a base URL without the version, and OpenAI's take one with it.
         root = parts._replace(path=parts.path.removesuffix("/v1")).geturl()
         url, is_anthropic = join_url(root, "/v1/messages"), parts.hostname == _HOST
+        self.url = url
         headers = {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
         self.info = replace(info, structured=True)
         # Other servers of this format may ignore a schema without a word.

@@ -29,7 +29,7 @@ class OpenAIModel:
     ) -> None:
         owner = info.provider or ""
         self._base_url = base_url = _address(owner, preset, base_url, env)
-        url = join_url(base_url, "/chat/completions")
+        self.url = url = join_url(base_url, "/chat/completions")
         if key is None:
             key = next(filter(None, map(env.get, preset.key_variables)), None)
         host, key = urlsplit(url).hostname or "", clean_key(key)
