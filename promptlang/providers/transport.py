@@ -17,6 +17,7 @@ OnEvents: TypeAlias = Callable[[list[bytes]], bool]
 
 _LARGE_BODY = 1 << 20  # aiohttp warns of more than this, unless it can send it in pieces
 _LINGER_SECONDS = 0.25
+_CONNECT_SECONDS = 10
 
 
 class Transport:
@@ -127,7 +128,7 @@ def _session(endpoint: Endpoint, *, keep_alive: bool) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive),
         cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
+        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
         proxy=endpoint.proxy,
         headers={"Content-Type": "application/json", "User-Agent": "promptlang", **endpoint.headers},
     )
