@@ -29,6 +29,10 @@ class Budget:
     # A model that answered without saying what it used.
     _silent: str | None = None
 
+    @property
+    def limited(self) -> bool:
+        return (self.max_requests, self.max_total_tokens, self.max_cost) != (None, None, None)
+
     def verify(self, tariffs: Iterable[Tariff]) -> None:
         """Refuse a limit on cost that could not be kept."""
         if self.max_cost is None:

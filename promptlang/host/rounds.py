@@ -39,6 +39,7 @@ class Rounds:
         self._policy = policy
         self._pacer = pacer
         self._budget = budget
+        self._limited = budget.limited
         self._objection = objection
         self._listener = listener
         self._in_flight = 0
@@ -47,7 +48,7 @@ class Rounds:
 
     async def answer(self, request: ModelRequest) -> ModelReply | ModelFailure:
         """Answer a round, or raise `OverBudget` once the run's other requests have landed."""
-        if self._budget.refusal() is not None:  # without waiting for a turn that would be refused
+        if self._limited and self._budget.refusal():  # without waiting for a turn that would be refused
             raise await self._refused(request)
         role = request.role if request.role in self._models else None
         answer = await retries.complete(
@@ -69,7 +70,7 @@ class Rounds:
         self, request: ModelRequest, tariff: Tariff, send: retries.Send
     ) -> ModelReply | ModelFailure:
         budget = self._budget
-        if budget.refusal() is not None:
+        if self._limited and budget.refusal():
             raise await self._refused(request)
         account = self.meter.account(request.origin.section or "", tariff)
         account.requests += 1
