@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 
-from promptlang.api.settings import ModelSettings, Settings
+from promptlang.api.settings import ModelSettings, Settings, provider_of
 from promptlang.errors import PromptlangError
 from promptlang.host.protocols import Model
 from promptlang.providers import connect
@@ -31,8 +31,16 @@ def bind_models(
     return bound, [model for model in opened.values() if model is not None]
 
 
+def _general_provider(settings: Settings) -> str | None:
+    """Name the one provider that the general address and key are for."""
+    named = {provider_of(choice) for choice in settings.models.values()} - {None}
+    return provider_of(settings.model) or (named.pop() if len(named) == 1 else "openai")
+
+
 def _open(choice: ModelSettings | None, settings: Settings, env: Mapping[str, str]) -> Model | None:
-    base_url, api_key = settings.base_url, settings.api_key
+    base_url = api_key = None
+    if provider_of(choice) == _general_provider(settings):
+        base_url, api_key = settings.base_url, settings.api_key
     if choice is not None:
         if choice.base_url is not None:
             # The general key belongs to the general address, and does not follow a model to another.
