@@ -115,6 +115,13 @@ def test_a_preset_has_its_own_variables_and_fields(server, provider, address, ke
         (503, {}, {"Retry-After": formatdate(0, usegmt=True)}, True, 0),
         (503, {}, {"Retry-After": "nan"}, True, None),
         (429, {"code": "insufficient_quota"}, {}, False, None),
+        (429, {"code": "credit_balance_exhausted"}, {}, False, None),
+        (429, {"code": "billing_not_active"}, {}, False, None),
+        (429, {"code": "project_spend_limit_exceeded"}, {}, False, None),
+        (429, {"code": "organization_usage_limit_exceeded"}, {}, False, None),
+        (429, {"details": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}, {}, False, None),
+        (429, {"message": "Rate limit exceeded: free-models-per-day"}, {}, False, None),
+        (429, {"code": "rate_limit_exceeded"}, {}, True, None),
         (429, {"message": "You exceeded your current quota", "details": [{"retryDelay": "7s"}]}, {}, True, 7),
     ],
 )

@@ -21,7 +21,9 @@ _OVERFLOW = re.compile(
 )
 # No wait cures these. Gemini says "exceeded your current quota" of a limit a minute too, so codes decide.
 _SPENT = re.compile(
-    r'insufficient_quota|billing_hard_limit|spend_limit_reached|"quotaId": ?"[^"]*PerDay|free-models-per-day'
+    "insufficient_quota|credit_balance_exhausted|billing_(hard_limit|not_active)"
+    "|spend_limit_(reached|exceeded)|organization_usage_limit_exceeded"
+    r'|"quotaId": ?"[^"]*PerDay|free-models-per-day'
 )
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"([0-9.]+)s"')
 _ERROR_TYPES = {

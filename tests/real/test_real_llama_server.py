@@ -1,24 +1,11 @@
 """Text, a tool loop and a typed reply against llama.cpp's own server, through `llamacpp:`."""
 
-import os
-import shutil
-import socket
-import subprocess
-import time
-from contextlib import closing, suppress
-from http.client import HTTPConnection
-
 import pytest
+from llama_server import KEY, MARKS, serving
 
 import promptlang
 
-SERVER = os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")
-KEY = "key-for-this-test"
-
-pytestmark = [
-    pytest.mark.real_model,
-    pytest.mark.skipif(not SERVER, reason="needs llama-server on PATH, or its path in LLAMA_SERVER"),
-]
+pytestmark = MARKS
 
 PROMPT = """\
 ---
@@ -44,29 +31,8 @@ return chat[#chat].content
 
 @pytest.fixture(scope="module")
 def base_url():
-    from promptlang.providers.local import DEFAULT_MODEL
-    from promptlang.providers.local.cache import cached_model
-
-    model = cached_model(DEFAULT_MODEL)  # the smaller ones of its family do not call tools
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} -c 2048 -np 1 -t 1 --jinja --api-key {KEY}".split()
-    with subprocess.Popen([SERVER, "-m", model, *options]) as server:
-        try:
-            deadline = time.monotonic() + 120
-            while not is_healthy(port):
-                assert server.poll() is None and time.monotonic() < deadline, "llama-server did not start"
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.kill()
-
-
-def is_healthy(port):
-    with suppress(OSError), closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
-        connection.request("GET", "/health")
-        return connection.getresponse().status == 200
-    return False
+    with serving("1.7B") as url:  # the smaller ones of its family do not call tools
+        yield f"{url}/v1"
 
 
 def ask(question, base_url, cities, key=KEY):

@@ -1,44 +1,12 @@
 """Text, a tool loop and a typed reply run against llama.cpp's own server, through `anthropic:`."""
 
-import os
-import shutil
-import socket
-import subprocess
-import time
-from contextlib import contextmanager
-
 import pytest
-from test_real_llama_server import is_healthy
+from llama_server import KEY, MARKS, serving
 
 import promptlang
 from promptlang.engine.events import TextStreamed
 
-SERVER = os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")
-KEY = "key-for-this-test"
-
-pytestmark = [
-    pytest.mark.real_model,
-    pytest.mark.skipif(not SERVER, reason="needs llama-server on PATH, or its path in LLAMA_SERVER"),
-]
-
-
-@contextmanager
-def serving(size):
-    from promptlang.providers.local.cache import cached_model
-
-    model = cached_model(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} -c 2048 -np 1 -t 1 --jinja --api-key {KEY}".split()
-    with subprocess.Popen([SERVER, "-m", model, *options]) as server:
-        try:
-            deadline = time.monotonic() + 120
-            while not is_healthy(port):
-                assert server.poll() is None and time.monotonic() < deadline, "llama-server did not start"
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.kill()
+pytestmark = MARKS
 
 
 @pytest.fixture(scope="module")
