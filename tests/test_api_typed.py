@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 import promptlang
-from promptlang.engine import ModelInfo, ModelReply
+from promptlang.engine import ModelInfo, ModelReply, Usage
 from promptlang.events import Logged, RunEnded, RunStarted, TextStreamed
 
 
@@ -109,3 +109,37 @@ def test_cancelling_the_reader_cancels_the_run(script):
             await handle
 
     asyncio.run(asyncio.wait_for(follow(), 10))
+
+
+@pytest.mark.parametrize(
+    "schema",
+    ["{type = 'object', score = 'integer'}", "{score = {'integer', 'Of ten'}, items = {type = 'array'}}"],
+)
+def test_a_field_that_would_go_unchecked_is_refused(script, schema):
+    model = Replies("{}")
+    with pytest.raises(promptlang.PromptlangError, match="would not check the field 'score'"):
+        promptlang.run(script(f"models.infer('x', {{schema = {schema}}})"), model=model)
+    assert not model.seen
+
+
+@pytest.mark.parametrize("call", ["models.infer, 'x'", "models.loop, messages.new():user('x')"])
+@pytest.mark.parametrize("text", ["12", ""])
+def test_a_reply_cut_by_a_content_filter_is_not_data(script, call, text):
+    class Filtered(Replies):
+        async def complete(self, request, on_text):
+            return ModelReply(text, finish_reason="content_filter")
+
+    prompt = script(f"local _, e = pcall({call}, {{schema = {{type = 'integer'}}}}); return e.reason")
+    result = promptlang.run(prompt, model=Filtered())
+    assert (result.text, result.usage.requests) == ("truncated", 1)
+
+
+def test_usage_of_zeros_does_not_pass_a_token_budget(script):
+    class Uncounted(Replies):
+        async def complete(self, request, on_text):
+            return ModelReply("a", usage=Usage(0, 0))
+
+    prompt = script("for _ = 1, 9 do pcall(models.infer, 'x') end")
+    with pytest.raises(promptlang.PromptlangError, match="did not report its usage") as raised:
+        promptlang.run(prompt, model=Uncounted(), max_total_tokens=4)
+    assert (raised.value.kind, raised.value.usage.requests, raised.value.usage.cost) == ("Budget", 1, None)

@@ -42,7 +42,7 @@ def _infer(entry: Entry, handle: Handle | None, name: str, prompt: Value, option
             raise failed(answer)
         if answer.calls:
             raise Fault(f"{name}: the model asked for a tool, but only models.loop runs tools")
-        if not answer.text.strip() and not (rounds.schema and answer.finish_reason == "length"):
+        if not answer.text.strip() and not (rounds.schema and answer.finish_reason in schemas.CUT_SHORT):
             raise empty(answer)
         try:
             return rounds.schema.value(answer) if rounds.schema else answer.text
@@ -101,7 +101,7 @@ def _loop(entry: Entry, handle: Handle | None, name: str, messages: Value, optio
         reply = Message(
             "assistant", answer.text if answer.text.strip() else "", provider_data=answer.provider_data
         )
-        cut_short = rounds.schema and answer.finish_reason == "length"
+        cut_short = rounds.schema and answer.finish_reason in schemas.CUT_SHORT
         if not (reply.content or cut_short or (answered_a_call and answer.finish_reason == "stop")):
             raise empty(answer)
         try:

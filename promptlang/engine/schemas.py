@@ -12,11 +12,14 @@ from promptlang.engine.state import Entry
 from promptlang.engine.tools import SHORT_TYPES, short_schema
 from promptlang.lua import Fault, Value, decode_json, json_text, shown, type_name
 
-_FENCED = re.compile(r"(`{3,}|~{3,})[^\n`]*\n(.*)\1", re.DOTALL)
+_FENCED = re.compile(r"(`{3,}+|~{3,}+)[^\n`]*+\n(.*)\1", re.DOTALL)
 _SHAPING = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
 _ARRAYS = {"required", "enum", "anyOf", "oneOf", "allOf", "prefixItems"}
 _BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _DATA = {"const", "enum", "default", "examples"}
+_TEXTS = {"title", "description"}
+# The finish reasons of a reply that is not whole, though what came of it may well be valid.
+CUT_SHORT = {"length": "at the token limit", "content_filter": "by the provider's content filter"}
 
 
 def reply_json(text: str) -> str:
@@ -50,8 +53,8 @@ class Schema:
 
     def value(self, reply: ModelReply) -> Any:
         """Give a reply's data, or raise `Invalid`."""
-        if reply.finish_reason == "length":
-            raise Invalid(reply.text, "truncated", "it was cut off at the token limit")
+        if reply.finish_reason in CUT_SHORT:
+            raise Invalid(reply.text, "truncated", f"it was cut off {CUT_SHORT[reply.finish_reason]}")
         try:
             data = decode_json(reply_json(reply.text))
         except ValueError as error:
@@ -84,7 +87,10 @@ def checked(entry: Entry, value: Value, subject: str) -> Schema:
         data = entry.world.vm.data(value, subject)
         if not isinstance(data, dict) or not data:
             raise Fault(f"{subject} must be a JSON Schema, or map each field's name to its type")
-        data = short_schema(entry, value, subject) if _is_short(data) else _with_arrays(data)
+        if _is_short(data):
+            data = short_schema(entry, value, subject)
+        else:
+            _refuse_fields(_with_arrays(data), subject)
     else:
         checks.refuse(value, subject, "a table or the name of a schema")
     try:
@@ -95,8 +101,22 @@ def checked(entry: Entry, value: Value, subject: str) -> Schema:
 
 def _is_short(data: dict[str, Any]) -> bool:
     """Without a keyword that shapes the reply, a JSON Schema would accept anything, so it is not one."""
-    kinds = (value[0] if isinstance(value, list) and value else value for value in data.values())
-    return not _SHAPING & data.keys() or (data.keys() != {"type"} and all(k in SHORT_TYPES for k in kinds))
+    return not _SHAPING & data.keys() or (data.keys() != {"type"} and all(map(_is_field, data.values())))
+
+
+def _is_field(value: Any) -> bool:
+    return (value[0] if isinstance(value, list) and value else value) in SHORT_TYPES
+
+
+def _refuse_fields(schema: dict[str, Any], subject: str) -> None:
+    """A validator ignores a key that it does not know, so a field in the short form would go unchecked."""
+    keywords = _SHAPING | _DATA | {"required", "pattern"} | (_TEXTS if "type" in schema else set())
+    for key, value in schema.items():
+        if key not in keywords and _is_field(value):
+            raise Fault(
+                f"{subject} is read as a JSON Schema, which would not check the field '{key}'; "
+                "write {type = 'object', properties = {...}, required = {...}}"
+            )
 
 
 def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:

@@ -89,9 +89,12 @@ class Rounds:
             self._in_flight -= 1
             if self._landed is not None and not self._in_flight:
                 self._landed.set()
-        if answer.usage is not None:
-            account.reported.append(answer.usage)
-            budget.charge(tariff, answer.usage)
+        # A reply of zero tokens is from a server that does not count, and would never reach a limit.
+        if (usage := answer.usage) is not None and (
+            usage.input_tokens or usage.output_tokens or isinstance(answer, ModelFailure)
+        ):
+            account.reported.append(usage)
+            budget.charge(tariff, usage)
         elif isinstance(answer, ModelReply):
             budget.charge(tariff, None)
         elif (answer.status or 0) >= 400:
