@@ -155,6 +155,15 @@ def test_the_general_key_does_not_follow_a_role_to_its_own_address(script, echo_
     assert keys == ["Bearer general", None, "Bearer given", "Bearer other"]
 
 
+def test_the_general_key_goes_to_one_provider(script, folder, echo_server, monkeypatch):
+    monkeypatch.setenv("VLLM_BASE_URL", echo_server.url)
+    prompt = script(TWO_ROLES, front="models: {a: {}, b: {}}")
+    promptlang.run(prompt, model="openai:x", models={"b": "vllm:y"}, api_key="given")
+    (folder / "mine.toml").write_text('model = "openai:x"\napi_key = "filed"')
+    promptlang.run(prompt, model="vllm:y", config="mine.toml")
+    assert [request["key"] for request in echo_server.requests] == ["Bearer given", None, None, None]
+
+
 @pytest.mark.parametrize(
     ("code", "spared"),
     [

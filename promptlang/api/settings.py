@@ -170,6 +170,13 @@ def read_file(
         raise PromptlangError("Configuration", f"cannot read the settings: {cause}", file=path) from None
 
 
+def provider_of(choice: object) -> str | None:
+    """Give the provider in a model's name or table, and None for anything else."""
+    name = choice.get("name") if isinstance(choice, Mapping) else choice
+    name = name.name if isinstance(name, ModelSettings) else name
+    return name.partition(":")[0] if isinstance(name, str) else None
+
+
 def resolve(
     given: Mapping[str, object], *, env: Mapping[str, str], file: SettingsFile | None = None
 ) -> Settings:
@@ -192,7 +199,12 @@ def resolve(
             values["approve"] = saved.approve + (_checked(values, None).approve or [])
         folder = os.path.dirname(file.path)
         paths = {name: os.path.join(folder, file.values[name]) for name in _PATHS if name in file.values}
-        values = {**file.values, **paths, **values}
+        filed = {**file.values, **paths}
+        providers = provider_of(filed.get("model")), provider_of(values.get("model"))
+        if all(providers) and len(set(providers)) > 1:
+            # The file's address and key are for its own model's provider.
+            filed |= {"base_url": None, "api_key": None}
+        values = {**filed, **values}
     if "model" not in values and (name := env.get("PROMPTLANG_MODEL")) is not None:
         if not name:
             raise PromptlangError(
