@@ -35,7 +35,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FRAME = "---\n{name: example, description: An example., promptlang: 0}\n---\n# Example\n\n## Main\n"
 
 # test_api_docs.py saves the titled fences of these pages and runs them from Python and the command line.
-API_PAGES = {"plugins.md", "python.md", "command-line.md", "settings.md"}
+API_PAGES = {"plugins.md", "python.md", "command-line.md", "settings.md", "usage.md"}
 
 
 @dataclass

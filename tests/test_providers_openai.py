@@ -266,6 +266,7 @@ BROKEN = {
     "bad chunking": ([HEAD + chunk(HALF) + b"zz\r\n", HANG_UP], "malformed"),
     "error event": (stream(HALF, event({"error": {"message": KEY}}), DONE), "reported an error"),
     "error finish": (stream(HALF, delta("error"), DONE), "reported an error"),
+    "filtered": (stream(HALF, delta("content_filter"), DONE), "content filter"),
     "error with a 200": (plain(200, {"error": "no"}), "reported an error"),
     "bad JSON": (stream(HALF, b"data: {" + KEY.encode() + b"\n\n", DONE), "malformed"),
     "bad UTF-8": (stream(HALF.replace(b"Half", b"\xff"), DONE), "malformed"),

@@ -101,7 +101,9 @@ def checked(entry: Entry, value: Value, subject: str) -> Schema:
 
 def _is_short(data: dict[str, Any]) -> bool:
     """Without a keyword that shapes the reply, a JSON Schema would accept anything, so it is not one."""
-    return not _SHAPING & data.keys() or (data.keys() != {"type"} and all(map(_is_field, data.values())))
+    if not _SHAPING & data.keys():
+        return True
+    return not data.keys() <= {"type", "enum"} and all(map(_is_field, data.values()))
 
 
 def _is_field(value: Any) -> bool:

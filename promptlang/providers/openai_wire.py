@@ -13,7 +13,6 @@ from promptlang.providers.endpoint import RequestFailed, stream_error
 from promptlang.providers.names import own_names
 
 _CALL_FIELDS = frozenset({"index", "id", "type", "function"})
-_CUT_SHORT = {"length": "the token limit", "content_filter": "the provider's content filter"}
 
 
 @dataclass(slots=True)
@@ -136,6 +135,8 @@ class ReplyReader:
             raise RequestFailed("the provider reported an error during its reply", transient=True)
         if not self._done and self._finish_reason is None:
             raise RequestFailed("the model's reply ended before it was whole", transient=True)
+        if self._finish_reason == "content_filter":
+            raise RequestFailed("the model's reply was cut off by the provider's content filter")
         if self._refusal and not (self._text or self._calls):
             raise RequestFailed("the model refused to answer", "".join(self._refusal))
         calls = self._whole_calls(request) if self._calls else ()
@@ -152,12 +153,12 @@ class ReplyReader:
 
     def _whole_calls(self, request: ModelRequest) -> tuple[ToolCall, ...]:
         taken, names = {message.tool_call_id for message in request.messages}, own_names(request.tools)
-        cut_by = _CUT_SHORT.get(self._finish_reason or "")
+        cut_short = self._finish_reason == "length"
         calls = []
         for call in self._calls:
             arguments = "".join(call.arguments).strip()
-            if cut_by and call is self._calls[-1] and not _is_json(arguments):
-                raise RequestFailed(f"the model's tool call was cut off by {cut_by}")
+            if cut_short and call is self._calls[-1] and not _is_json(arguments):
+                raise RequestFailed("the model's tool call was cut off by the token limit")
             call_id = call.id if call.id.strip() and call.id not in taken else f"call_{os.urandom(12).hex()}"
             taken.add(call_id)
             opaque = {self._owner: call.extra} if call.extra else None
