@@ -20,13 +20,17 @@ class ModelInfo:
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool in the catalog. `parameters` is a JSON Schema."""
+    """A tool in the catalog. `parameters` is a JSON Schema.
+
+    A call of a `repeatable` tool does no harm if made twice, so a resume may make it again unasked.
+    """
 
     id: str
     description: str = ""
     parameters: Any = field(default_factory=lambda: {"type": "object"})
     structured: bool = False
     survives_stop: bool = False
+    repeatable: bool = False
 
 
 @dataclass(frozen=True, slots=True)

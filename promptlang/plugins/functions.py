@@ -30,6 +30,7 @@ class Tool(Generic[P, R]):
     trusted: bool = False
     description: str | None = None
     survives_stop: bool = False
+    repeatable: bool = False
 
     def __post_init__(self) -> None:
         # Other decorators, and `help`, should see the function's own name, docstring and signature.
@@ -52,10 +53,11 @@ def tool(
     trusted: bool = ...,
     description: str | None = ...,
     survives_stop: bool = ...,
+    repeatable: bool = ...,
 ) -> Tool[P, R]: ...
 @overload
 def tool(
-    *, trusted: bool = ..., description: str | None = ..., survives_stop: bool = ...
+    *, trusted: bool = ..., description: str | None = ..., survives_stop: bool = ..., repeatable: bool = ...
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -64,16 +66,24 @@ def tool(
     trusted: bool = False,
     description: str | None = None,
     survives_stop: bool = False,
+    repeatable: bool = False,
 ) -> object:
     """Give a function options as a tool. It works as a decorator too.
 
     Declare it `trusted` only if no outsider can influence its output. `description` replaces the
-    docstring. With `survives_stop`, a stop leaves its calls running.
+    docstring. With `survives_stop`, a stop leaves its calls running. Declare it `repeatable` if a
+    second call does no harm: a resume then repeats a call that was cut short, without asking.
     """
     if function is None:
-        return partial(tool, trusted=trusted, description=description, survives_stop=survives_stop)
+        return partial(
+            tool, trusted=trusted, description=description, survives_stop=survives_stop, repeatable=repeatable
+        )
     return Tool(
-        function.function if isinstance(function, Tool) else function, trusted, description, survives_stop
+        function.function if isinstance(function, Tool) else function,
+        trusted,
+        description,
+        survives_stop,
+        repeatable,
     )
 
 
@@ -97,7 +107,13 @@ class FunctionPlugin(Plugin):
                 _described(declared.function) if declared.description is None else declared.description
             )
             self._specs.append(
-                ToolSpec(id, description, parameters.schema, survives_stop=declared.survives_stop)
+                ToolSpec(
+                    id,
+                    description,
+                    parameters.schema,
+                    survives_stop=declared.survives_stop,
+                    repeatable=declared.repeatable,
+                )
             )
 
     def tools(self) -> list[ToolSpec]:

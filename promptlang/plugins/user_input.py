@@ -20,7 +20,7 @@ class UserInput(Plugin):
     def __init__(self, name: str, config: object, services: Services) -> None:
         if config not in (None, {}):
             raise ToolError("it takes no config")
-        self._ask = ToolSpec(f"{name}/ask", _DESCRIPTION, _PARAMETERS, survives_stop=True)
+        self._ask = ToolSpec(f"{name}/ask", _DESCRIPTION, _PARAMETERS, survives_stop=True, repeatable=True)
 
     def tools(self) -> list[ToolSpec]:
         return [self._ask]

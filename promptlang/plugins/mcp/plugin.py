@@ -30,9 +30,18 @@ class McpPlugin(Plugin):
 
     def tools(self) -> Sequence[ToolSpec]:
         return [
-            ToolSpec(id, tool.description or tool.title or tool.name, tool.input_schema)
+            ToolSpec(
+                id,
+                tool.description or tool.title or tool.name,
+                tool.input_schema,
+                repeatable=self._repeatable(id),
+            )
             for id, tool in self._worker.tools.items()
         ]
+
+    def _repeatable(self, tool_id: str) -> bool:
+        claims = self.annotations(tool_id)
+        return bool(claims.get("readOnlyHint") or claims.get("idempotentHint"))
 
     def annotations(self, tool_id: str) -> dict[str, Any]:
         """What the server claims of a tool, by the protocol's names, such as `readOnlyHint`."""

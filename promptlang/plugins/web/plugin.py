@@ -32,9 +32,11 @@ class Web(Plugin):
         self._workers = Workers()
         parameters = FetchArguments.parameters()
         parameters["properties"]["max_chars"]["maximum"] = config.fetch.max_chars
-        self._tools = [ToolSpec(f"{name}/fetch", _FETCH, parameters)]
+        self._tools = [ToolSpec(f"{name}/fetch", _FETCH, parameters, repeatable=True)]
         if self._provider:
-            self._tools.append(ToolSpec(f"{name}/search", _SEARCH, SearchArguments.parameters()))
+            self._tools.append(
+                ToolSpec(f"{name}/search", _SEARCH, SearchArguments.parameters(), repeatable=True)
+            )
         else:
             _log.info("%s/search is off; to enable it, set BRAVE_API_KEY or SEARXNG_URL", name)
 
