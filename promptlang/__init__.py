@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from promptlang.api.running import RunHandle, arun, run, start
     from promptlang.document import Prompt, load, parse
     from promptlang.engine import MemoryStore, Store, StoreError, ToolOutput, ToolSpec, ToolStore
-    from promptlang.errors import ParseError, PromptlangError, RunCancelled
+    from promptlang.errors import ParseError, PromptlangError, RunCancelled, RunParked
     from promptlang.host.context import HostContext
     from promptlang.host.directory import DirectoryStore
-    from promptlang.host.operator import Question
+    from promptlang.host.parking import Park, Question
     from promptlang.host.protocols import Model, Package, Plugin, Services, ToolContext, ToolError
     from promptlang.host.registry import InstallError, PackageRegistry
     from promptlang.host.usage import RunUsage
@@ -34,6 +34,7 @@ __all__ = [
     "Options",
     "Package",
     "PackageRegistry",
+    "Park",
     "ParseError",
     "Plugin",
     "Prompt",
@@ -42,6 +43,7 @@ __all__ = [
     "Result",
     "RunCancelled",
     "RunHandle",
+    "RunParked",
     "RunUsage",
     "Services",
     "Store",
@@ -66,10 +68,10 @@ _HOMES = {
     "api.running": ("RunHandle", "arun", "run", "start"),
     "document": ("Prompt", "load", "parse"),
     "engine": ("MemoryStore", "Store", "StoreError", "ToolOutput", "ToolSpec", "ToolStore"),
-    "errors": ("ParseError", "PromptlangError", "RunCancelled"),
+    "errors": ("ParseError", "PromptlangError", "RunCancelled", "RunParked"),
     "host.context": ("HostContext",),
     "host.directory": ("DirectoryStore",),
-    "host.operator": ("Question",),
+    "host.parking": ("Park", "Question"),
     "host.protocols": ("Model", "Package", "Plugin", "Services", "ToolContext", "ToolError"),
     "host.registry": ("InstallError", "PackageRegistry"),
     "host.usage": ("RunUsage",),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from promptlang.engine import Store
+    from promptlang.host.parking import Question
     from promptlang.host.usage import RunUsage
 
 ParseKind = Literal["Frontmatter", "Fence", "Structure", "List", "Lua"]
@@ -85,3 +86,11 @@ class RunCancelled(PromptlangError):
 
     def __init__(self, message: str = "the run was cancelled") -> None:
         super().__init__("Cancelled", message)
+
+
+class RunParked(PromptlangError):
+    """A callback parked the run. It can be resumed by its `run_id`, with answers to its `questions`."""
+
+    def __init__(self, message: str, questions: tuple[Question, ...], *, line: int | None = None) -> None:
+        super().__init__("Parked", message, line=line)
+        self.questions = questions

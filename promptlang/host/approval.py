@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 from promptlang.engine import ToolRequest
 from promptlang.engine.events import Listener
 from promptlang.errors import PromptlangError
-from promptlang.host.operator import Broker, Question
+from promptlang.host.operator import Broker
+from promptlang.host.parking import Answers, Park, Question, Unanswered
 from promptlang.host.protocols import ToolError
 from promptlang.host.threads import called
 
@@ -31,7 +32,11 @@ class Gate:
     """One run's approvals. The approver decides if there is one, and else the operator."""
 
     def __init__(
-        self, patterns: str | Iterable[str] | None, approver: Approver | None, broker: Broker | None
+        self,
+        patterns: str | Iterable[str] | None,
+        approver: Approver | None,
+        broker: Broker | None,
+        answers: Answers | None = None,
     ) -> None:
         given = () if patterns is None else patterns
         self._patterns = (given,) if isinstance(given, str) or not isinstance(given, Iterable) else (*given,)
@@ -43,6 +48,7 @@ class Gate:
             raise _misconfigured("approver needs approve= to name the tools it guards; '*' is all of them")
         self._approver = approver
         self._broker = broker
+        self._answers = answers or Answers()
 
     def covers(self, tool_id: str) -> bool:
         return any(_matches(pattern, tool_id) for pattern in self._patterns)
@@ -85,8 +91,15 @@ class Gate:
         return f"the call of {request.tool} was refused{reason}".encode(errors="replace").decode()
 
     async def _verdict(self, request: ToolRequest, emit: Listener | None) -> object:
+        text = f"{spelled_out(request)}\nAllow {request.tool}? [y/N]"
+        question = Question(text, request.origin, request.id, request)
+        if (given := self._answers.take(question)) is not None:
+            return _read(given)
         if self._approver is not None:
-            verdict = await called(self._approver, request.tool, request.arguments)
+            try:
+                verdict = await called(self._approver, request.tool, request.arguments)
+            except Park:
+                raise Unanswered(question) from None
             if not isinstance(verdict, bool | str):
                 raise TypeError(f"the approver returned {type(verdict).__name__}, not True, False or text")
             return verdict
@@ -95,11 +108,15 @@ class Gate:
                 "A call of %s was refused: it needs approval, and nobody can be asked.", request.tool
             )
             return "it needs approval, and there is nobody to ask"
-        text = f"{spelled_out(request)}\nAllow {request.tool}? [y/N]"
-        answer = (await self._broker.ask(Question(text, request.origin, request.id, request), emit)).strip()
-        if answer.lower() in ("y", "yes"):
-            return True
-        return "the operator said no" if answer.lower() in ("", "n", "no") else f"the operator said: {answer}"
+        return _read(await self._broker.ask(question, emit))
+
+
+def _read(answer: str) -> bool | str:
+    """The verdict that an operator's answer gives."""
+    answer = answer.strip()
+    if answer.lower() in ("y", "yes"):
+        return True
+    return "the operator said no" if answer.lower() in ("", "n", "no") else f"the operator said: {answer}"
 
 
 def spelled_out(request: ToolRequest) -> str:

@@ -2,30 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 
-from promptlang.engine import Origin, ToolRequest, events
+from promptlang.engine import events
 from promptlang.errors import PromptlangError
+from promptlang.host.parking import Answers, Park, Question, Unanswered
 from promptlang.host.protocols import ToolError
 from promptlang.host.threads import called
 
-
-@dataclass(frozen=True, slots=True)
-class Question:
-    """What the operator is asked. `text` may be a model's, and is empty if the prompt gave none.
-
-    `effect` is the id of the tool call that waits. `approval` is that call, if it is waiting to be allowed.
-    """
-
-    text: str
-    origin: Origin
-    effect: int = 0
-    approval: ToolRequest | None = None
-
-    def __str__(self) -> str:
-        return self.text
-
+__all__ = ["Broker", "Operator", "Question"]
 
 Operator: TypeAlias = Callable[[Question], str | Awaitable[str]]
 
@@ -33,21 +18,26 @@ Operator: TypeAlias = Callable[[Question], str | Awaitable[str]]
 class Broker:
     """The line of one run's open questions."""
 
-    def __init__(self, callback: Operator) -> None:
+    def __init__(self, callback: Operator, answers: Answers | None = None) -> None:
         if not callable(callback):
             raise PromptlangError(
                 "Configuration", f"operator should be a function, not {type(callback).__name__}"
             )
         self._callback = callback
+        self._answers = answers or Answers()
         self._turn = asyncio.Lock()  # fair: its waiters wake in the order that they came
 
     async def ask(self, question: Question, emit: events.Listener | None = None) -> str:
         """Wait for the answer, or raise `ToolError`. Cancelling the wait closes the question."""
+        if (given := self._answers.take(question)) is not None:
+            return given
         if emit is not None:
             emit(events.QuestionOpened(question.origin, question.effect, question.text))
         try:
             async with self._turn:
                 answer = await called(self._callback, question)
+        except Park:
+            raise Unanswered(question) from None
         except EOFError:
             raise ToolError("the operator's input has ended, so there is no answer") from None
         finally:
