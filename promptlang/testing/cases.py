@@ -108,6 +108,8 @@ class ToolEntry(Entry):
     """One scripted answer of a tool."""
 
     untrusted: bool = False
+    structured: bool = False
+    writes: dict[str, str | None] = {}
 
 
 class Call(Strict):
@@ -118,12 +120,39 @@ class Call(Strict):
     id: Omittable[str] = None
 
 
+class Tokens(Strict):
+    """What a reply says that it used. The engine judges by it whether the next round fits."""
+
+    input: Count = 0
+    output: Count = 0
+
+
 class ModelEntry(Entry):
     """One scripted answer of the model. A null `finish_reason` means that the provider gave none."""
 
     fail: Omittable[Literal["overflow", "unavailable"]] = None
     calls: list[Call] = []
     finish_reason: str | None = None
+    usage: Omittable[Tokens] = None
+    objection: Omittable[str] = None
+    message: Omittable[str] = None
+
+    @model_validator(mode="after")
+    def _message_of_failure(self) -> Self:
+        if self.message is not None and self.fail is None:
+            raise ValueError("has `message`, which needs `fail`")
+        return self
+
+
+class ModelFacts(Strict):
+    """What the host knows of a model. What is left out is unknown."""
+
+    id: str
+    provider: Omittable[str] = None
+    context: Omittable[Annotated[int, Field(ge=1)]] = None
+    thinks: Omittable[Literal["never", "always", "on request"]] = None
+    description: str = ""
+    structured: bool = False
 
 
 def _headings(value: object) -> object:
@@ -143,6 +172,8 @@ class HostLimits(Strict):
     max_tool_calls: JsonValue = None
     max_tasks: JsonValue = None
     max_requests: JsonValue = None
+    max_started_tasks: JsonValue = None
+    max_lua_memory: JsonValue = None
 
 
 class Setup(Strict):
@@ -165,6 +196,14 @@ class Setup(Strict):
     operator: Omittable[list[Entry]] = None
     limits: HostLimits = Field(default_factory=HostLimits)
     env: dict[str, str] = {}
+    execution: str = "run"
+    default_model: ModelFacts | None = None
+    roles: dict[str, ModelFacts] = {}
+    schemas: dict[str, dict[str, JsonValue]] = {}
+    descriptions: dict[ToolId, str] = {}
+    preludes: dict[PluginName, str] = {}
+    timers: dict[Annotated[int, Field(ge=1, strict=False)], Seconds] = {}
+    stops: list[Seconds] = []
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -231,12 +270,16 @@ class Case(Setup):
     name: Annotated[str, Field(min_length=1)]
     prompt: Omittable[str] = None
     source: Omittable[str] = None
+    source_name: Omittable[str] = None
+    includes: Omittable[dict[str, str]] = None
     expect: Expect
 
     @model_validator(mode="after")
     def _meaningful(self) -> Self:
         if self.prompt is not None and self.source is not None:
             raise ValueError("has both `prompt` and `source`")
+        if self.source is None and (keys := self.model_fields_set & {"includes", "source_name"}):
+            raise ValueError(f"has `{min(keys)}`, which needs `source`")
         # A misspelt id would pass for ever with a count of 0.
         for tool in self.expect.started:
             if tool not in self.tools and (tool != OPERATOR_TOOL or self.operator is None):

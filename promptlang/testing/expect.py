@@ -33,8 +33,11 @@ def differences(expect: Expect, run: Transcript) -> list[Difference]:
     match outcome := run.outcome:
         case Unscripted():
             return [Difference(_unscripted(outcome, run), outcome.request.origin.line)]
-        case Cancelled():
+        case Cancelled() if expect.error != "Cancelled":
             return [Difference("the run was cancelled")]
+        case Cancelled():
+            outcome = Failed("Cancelled", "the run was stopped")
+            found = [Difference(text) for text in _of_error(expect, outcome)]
         case Failed() if expect.error is None:
             text = f"the run failed with {outcome.kind}: {outcome.message}"
             return [Difference(text, outcome.line, outcome.file)]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from promptlang.document import Prompt, load
-from promptlang.document.includes import Root, beside
+from promptlang.document.includes import Root, beside, from_texts
 from promptlang.document.parser import parse_with
 from promptlang.document.text import shown
 from promptlang.engine import Failed, MemoryStore
@@ -38,7 +38,8 @@ def run_case(
         return list(found.faults)
     case = found.case
     if found.prompt is None:
-        read = partial(parse_with, case.source or "", beside(found.file, root))
+        included = beside(found.file, root) if case.includes is None else from_texts(case.includes)
+        read = partial(parse_with, case.source or "", included, file=case.source_name)
     else:
         read = partial(load_prompt, found.prompt, root=root)
     return run_checked(read, case, case.expect, coverage=coverage)[1]

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field, replace
 from datetime import UTC
 from decimal import Decimal
+from itertools import count
 from typing import Any
 
 from promptlang.api.settings import resolve
@@ -27,6 +28,8 @@ from promptlang.engine import (
     PluginInfo,
     Run,
     RunInputs,
+    Stop,
+    StoreError,
     StubRequest,
     Timer,
     ToolRequest,
@@ -44,6 +47,9 @@ from promptlang.testing.scripts import Scripts, Unscripted, as_text
 from promptlang.testing.seen import SeenCall, SeenRequest, SeenStub, see
 
 __tracebackhide__ = True  # pytest shows the test's own frames
+
+# Stands for a stop among the effects that are due. It is below every id.
+STOP = -1
 
 
 @dataclass(slots=True)
@@ -98,6 +104,7 @@ def run_scripted(
         return Transcript(Failed(error.kind, error.message), store)
     host = _Host(prompt, Scripts(setup, functions or Functions()), Slots(settings.max_tool_calls), store)
     host.budget.max_requests = settings.max_requests
+    host.plan(setup)
     run = Run(prompt, inputs, store=store, listener=host.hear, lines=lines)
     transcript = host.transcript
     try:
@@ -130,6 +137,13 @@ class _Host:
         self.budget = Budget()
         self._in_flight: set[int] = set()
         self._over_budget: Failed | None = None
+        self._timers: dict[int, float] = {}
+        self._timer_numbers = count(1)
+
+    def plan(self, setup: Setup) -> None:
+        """Take what the set-up says of the clock. A stop comes before the answers of its instant."""
+        self._timers = setup.timers
+        self._due = sorted((Decimal(repr(instant)), STOP) for instant in setup.stops)
 
     def hear(self, event: Event) -> None:
         if isinstance(event, Logged):
@@ -149,7 +163,9 @@ class _Host:
                 case _ if effect.id in withdrawn:
                     pass
                 case Timer():
-                    self._schedule(effect.id, Elapsed(), effect.seconds)
+                    self._schedule(
+                        effect.id, Elapsed(), self._timers.get(next(self._timer_numbers), effect.seconds)
+                    )
                 case ToolRequest():
                     self._slots.add(effect)
                 case ModelRequest() if reason := self.budget.refusal():
@@ -167,7 +183,10 @@ class _Host:
             self._start(run, call)
         if withdrawn:
             return [(gone, Dropped()) for gone in pending.withdrawn]
-        return [self._land()]
+        given = self._land()
+        if not isinstance(given, Stop):
+            _write(run, given[0], self._scripts.writes.pop(given[0], {}))
+        return [given]
 
     def _start(self, run: Run, effect: ModelRequest | ToolRequest | StubRequest) -> None:
         match request := see(effect, run.item(effect.id), float(self.now)):
@@ -191,12 +210,31 @@ class _Host:
     def _land(self) -> Input:
         while self._due:
             instant, effect = heapq.heappop(self._due)
+            if effect == STOP:
+                self.now = instant
+                return Stop()
             if effect in self._answers:
                 self.now = instant
                 self._slots.remove(effect)
                 self._in_flight.discard(effect)
                 return effect, self._answers.pop(effect)
         raise RuntimeError("the run is waiting, but it is owed no answer")
+
+
+def _write(run: Run, effect: int, files: dict[str, str | None]) -> None:
+    """Change the store as a tool call. A conflict decides the run, and any other failure is the test's."""
+    for path, text in files.items():
+        store = run.tool_store(effect)
+        try:
+            store.delete(path) if text is None else store.write(path, text)
+        except StoreError as error:
+            run.end(Failed("Configuration", f"`writes` cannot change {path!r}: {error}"))
+
+
+def _default_model(setup: Setup) -> ModelInfo | None:
+    if "default_model" not in setup.model_fields_set:
+        return ModelInfo("scripted", context=setup.context, thinks="on request", structured=True)
+    return None if setup.default_model is None else ModelInfo(**dict(setup.default_model))
 
 
 def _inputs(setup: Setup, limits: Limits) -> RunInputs:
@@ -206,7 +244,10 @@ def _inputs(setup: Setup, limits: Limits) -> RunInputs:
         focus = Focus(tuple(setup.section or ()), item, setup.var, setup.function, tuple(setup.arguments))
     inputs = RunInputs(
         args=as_text(setup.args),
-        default_model=ModelInfo("scripted", context=setup.context, thinks="on request", structured=True),
+        default_model=_default_model(setup),
+        roles={role: ModelInfo(**dict(facts)) for role, facts in setup.roles.items()},
+        execution=setup.execution,
+        schemas=setup.schemas,
         plugins=_plugins(setup),
         limits=limits,
         seed=setup.seed,
@@ -219,8 +260,8 @@ def _inputs(setup: Setup, limits: Limits) -> RunInputs:
 
 
 def _plugins(setup: Setup) -> tuple[PluginInfo, ...]:
-    specs = [ToolSpec(tool) for tool in setup.tools]
-    preludes = {}
+    specs = [ToolSpec(tool, setup.descriptions.get(tool, "")) for tool in setup.tools]
+    preludes: dict[str, str | None] = dict(setup.preludes)
     if setup.operator is not None:
         name = OPERATOR_TOOL.partition("/")[0]
         specs += user_input.UserInput(name, None, Services({})).tools()

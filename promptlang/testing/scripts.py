@@ -1,6 +1,7 @@
 """Answers to a run's requests, taken from script entries or from a test's functions."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from promptlang.engine import (
     ToolCall,
     ToolFailure,
     ToolOutput,
+    Usage,
 )
 from promptlang.testing.cases import OPERATOR_TOOL, Call, Entry, ModelEntry, Setup, ToolEntry
 from promptlang.testing.functions import Function, Functions, ask
@@ -52,6 +54,8 @@ class Scripts:
             self._tools[OPERATOR_TOOL] = list(setup.operator)
         self._stubs = {heading: list(script) for heading, script in setup.stubs.items()}
         self._call_ids = (f"call_{number}" for number in count(1))
+        self.writes: dict[int, dict[str, str | None]] = {}
+        """By effect, what a tool call does to the store as it lands."""
 
     def answer(self, request: Seen) -> tuple[Answer, float]:
         """Return a request's answer and the seconds that it takes, or raise `Unscripted`."""
@@ -64,21 +68,25 @@ class Scripts:
             entry = _entry(self._tools[request.tool], functions.tools.get(request.tool), request, kind)
         else:
             entry = _entry(self._stubs[request.heading], functions.stubs.get(request.heading), request, Entry)
+        if isinstance(entry, ToolEntry) and entry.writes:
+            self.writes[request.id] = entry.writes
         if entry.fail is not None:
             return ToolFailure(entry.fail), entry.delay
         if isinstance(entry, ToolEntry):
-            structured = not isinstance(entry.reply, str)
+            structured = entry.structured or not isinstance(entry.reply, str)
             return ToolOutput(_reply(entry, text), not entry.untrusted, structured), entry.delay
         return ToolOutput(_reply(entry, text), trusted=True), entry.delay
 
     def _model_answer(self, entry: ModelEntry, request: ModelRequest, text: str) -> Answer:
         if entry.fail is not None:
-            return _MODEL_FAILURES[entry.fail]
+            failure = _MODEL_FAILURES[entry.fail]
+            return failure if entry.message is None else replace(failure, message=entry.message)
         reason = entry.finish_reason
         if "finish_reason" not in entry.model_fields_set:
             reason = "tool_calls" if entry.calls else "stop"
         calls = tuple(self._calls(entry.calls, request)) if entry.calls else ()
-        return ModelReply(_reply(entry, text), calls, reason)
+        usage = None if entry.usage is None else Usage(entry.usage.input, entry.usage.output)
+        return ModelReply(_reply(entry, text), calls, reason, usage, objection=entry.objection)
 
     def _calls(self, calls: Sequence[Call], request: ModelRequest) -> Iterator[ToolCall]:
         taken = {call.id for message in request.messages for call in message.tool_calls}
