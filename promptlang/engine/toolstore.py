@@ -25,35 +25,35 @@ class ToolStore:
         self._decide = decide
 
     def read(self, path: str, start: int | None = None, end: int | None = None) -> str:
-        return self._use(lambda store: store.read(path, start, end))
+        return self._use(Access.read, path, start, end)
 
     def read_numbered(self, path: str, start: int | None = None, end: int | None = None) -> str:
-        return self._use(lambda store: store.read_numbered(path, start, end))
+        return self._use(Access.read_numbered, path, start, end)
 
     def write(self, path: str, contents: str) -> None:
-        self._use(lambda store: store.write(path, contents))
+        self._use(Access.write, path, contents)
 
     def append(self, path: str, contents: str) -> None:
-        self._use(lambda store: store.append(path, contents))
+        self._use(Access.append, path, contents)
 
     def str_replace(self, path: str, old: str, new: str) -> None:
-        self._use(lambda store: store.str_replace(path, old, new))
+        self._use(Access.str_replace, path, old, new)
 
     def delete(self, path: str) -> None:
-        self._use(lambda store: store.delete(path))
+        self._use(Access.delete, path)
 
     def exists(self, path: str) -> bool:
-        return self._use(lambda store: store.exists(path))
+        return self._use(Access.exists, path)
 
     def glob(self, pattern: str) -> list[str]:
-        return self._use(lambda store: store.glob(pattern))
+        return self._use(Access.glob, pattern)
 
-    def _use(self, operation: Callable[[Access], T]) -> T:
+    def _use(self, operation: Callable[..., T], *arguments: str | int | None) -> T:
         access = self._access()
         if access is None:
             raise StoreError("permission_denied", "the tool call has ended")
         try:
-            return operation(access)
+            return operation(access, *arguments)
         except Fault as fault:
             raise StoreError(str(fault.fields["reason"]), fault.message) from None
         except Decided as conflict:

@@ -5,18 +5,19 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from threading import get_ident
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from promptlang.engine import StoreError, ToolStore
-from promptlang.engine.store import Access
 
 T = TypeVar("T")
+Arguments: TypeAlias = tuple[str | int | None, ...]
 
 
 class CallStore(ToolStore):
     """Does each operation on the run's own thread and event loop.
 
     `current` gives the engine's store for the call, or None once it has ended. `after` follows each use.
+    `note` is told the name and arguments of each use that the store took or refused.
     """
 
     def __init__(
@@ -25,28 +26,36 @@ class CallStore(ToolStore):
         thread: int,
         current: Callable[[], ToolStore | None],
         after: Callable[[], None],
+        note: Callable[[str, Arguments], None] = lambda operation, arguments: None,
     ) -> None:
+        self._note = note
         self._current = current
         self._after = after
         self._loop = loop
         self._thread = thread
 
-    def _use(self, operation: Callable[[Access], T]) -> T:
+    def _use(self, operation: Callable[..., T], *arguments: str | int | None) -> T:
         if get_ident() != self._thread:
-            return self._from_afar(operation)
+            return self._from_afar(operation, arguments)
         if (store := self._current()) is None:
             raise _ended()
         try:
-            return store._use(operation)
+            result = store._use(operation, *arguments)
+        except StoreError:  # a refused use still claims its path
+            self._note(operation.__name__, arguments)
+            raise
+        else:
+            self._note(operation.__name__, arguments)
+            return result
         finally:
             self._after()
 
-    def _from_afar(self, operation: Callable[[Access], T]) -> T:
+    def _from_afar(self, operation: Callable[..., T], arguments: Arguments) -> T:
         future: Future[T] = Future()
 
         def work() -> None:
             try:
-                future.set_result(self._use(operation))
+                future.set_result(self._use(operation, *arguments))
             except Exception as error:
                 future.set_exception(error)
 

@@ -1,9 +1,11 @@
 """A store on a real directory, which no path or symbolic link leads out of."""
 
 import errno
+import glob
 import os
 import shutil
 import stat
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
@@ -30,6 +32,11 @@ def _translated() -> Iterator[None]:
     except OSError as error:
         reason = _REASONS.get(error.errno or 0)
         raise StoreError(reason or "backend", None if reason else error.strerror) from None
+
+
+def _draft_prefix(place: str) -> str:
+    directory, name = os.path.split(place)
+    return os.path.join(directory, f".promptlang-{zlib.crc32(os.fsencode(name)):08x}-")
 
 
 class DirectoryStore:
@@ -70,7 +77,7 @@ class DirectoryStore:
     def write(self, path: str, text: str) -> None:
         with self._changing(path) as place:
             # The old text stays whole until the new text is.
-            draft = os.path.join(os.path.dirname(place), f".promptlang-{os.urandom(8).hex()}")
+            draft = _draft_prefix(place) + os.urandom(8).hex()
             try:
                 with open(draft, "xb") as file:
                     with suppress(FileNotFoundError):
@@ -132,6 +139,13 @@ class DirectoryStore:
                 ):
                     found[entry.name] = "file"
         return found
+
+    def discard_drafts(self, path: str) -> None:
+        """Remove what a process left beside a file by dying as it wrote it."""
+        if not self.read_only and (place := self._resolved(path)):
+            with _translated():
+                for draft in glob.glob(glob.escape(_draft_prefix(place)) + "*"):
+                    os.unlink(draft)
 
     def _resolved(self, path: str) -> str | None:
         """Give the real place of a path, or None if that is outside."""
