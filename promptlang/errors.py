@@ -17,7 +17,8 @@ class PromptlangError(Exception):
     """A prompt could not be read, or its run failed.
 
     `kind` is the run error kind, such as `Lua` or `Completion`. `detail` is a provider's own
-    explanation, which the prompt never sees. `store` and `usage` are set once a run has begun.
+    explanation, which the prompt never sees. `store` and `usage` are set once a run has begun,
+    and `run_id` if a journal has the run.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class PromptlangError(Exception):
         self.detail = detail
         self.store: Store | None = None
         self.usage: RunUsage | None = None
+        self.run_id: str | None = None
 
     @property
     def place(self) -> str:

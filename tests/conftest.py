@@ -2,6 +2,7 @@
 
 import json
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -11,6 +12,7 @@ import promptlang
 SETTINGS_VARIABLES = (
     "PROMPTLANG_MODEL",
     "PROMPTLANG_CONFIG",
+    "PROMPTLANG_JOURNAL",
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_BASE_URL",
     "OPENAI_API_KEY",
@@ -24,6 +26,14 @@ def _no_developer_settings(monkeypatch):
     """No test may reach the provider, or use the key, that the developer's shell names."""
     for name in SETTINGS_VARIABLES:
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path_factory, monkeypatch):
+    """No test may touch the developer's own journal. The folder is made only when a run is recorded."""
+    state = tmp_path_factory.getbasetemp() / "state" / uuid.uuid4().hex
+    monkeypatch.setenv("XDG_STATE_HOME", str(state))
+    return state
 
 
 @pytest.fixture

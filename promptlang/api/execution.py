@@ -42,10 +42,14 @@ from promptlang.errors import ParseError, PromptlangError, RunCancelled
 from promptlang.host.context import HostContext
 from promptlang.host.driver import Driver, Perform
 from promptlang.host.installs import Install, must_wait
+from promptlang.host.parking import PARKED, parking_error
 from promptlang.host.performer import Performer
+from promptlang.host.recording import Recall
 from promptlang.host.usage import RunUsage
 
 if TYPE_CHECKING:
+    from promptlang.api.journalling import Journalling
+    from promptlang.api.reusing import Reusing
     from promptlang.host.protocols import Model
     from promptlang.host.tracing import RunTrace
 from promptlang.providers.discovery import informed
@@ -68,7 +72,14 @@ class Execution:
         self._prompt = prompt = _loaded(source, options)
         given = {name: value for name, value in options.items() if name not in RunOptions.__annotations__}
         _check_names(options, prompt)
-        self.settings = settings = resolve(given, env=env, file=read_file(options.get("config"), env))
+        file = read_file(options.get("config"), env)
+        self.settings = settings = resolve(given, env=env, file=file)
+        self.journal: Journalling | None = None
+        self.recall: Recall | None = None
+        if (journal := options.get("journal")) is not None and journal is not False:
+            from promptlang.api import journalling
+
+            self.journal = journalling.Journalling(journal, settings, file)
         for role in options.get("models") or ():
             if role not in prompt.frontmatter.models:
                 logger.warning("models= binds the role %r, which this prompt does not declare", role)
@@ -111,8 +122,16 @@ class Execution:
         self._trace = _trace(prompt, self.inputs.execution, models)
         if self._trace is not None:
             self._listener = self._trace.before(self._listener)
+        if self.journal is not None:  # first, as it may refuse the start of a tool call
+            self._listener = _both(self.journal.hear, self._listener)
         objection = None if schemas is None else schemas.objection
         self._rounds = rounds_of(models, settings, self.inputs.started_at, objection, self._listener)
+        self._reusing: Reusing | None = None
+        if (reuse := options.get("reuse")) not in (None, [], ()):
+            from promptlang.api import reusing
+
+            self.recall = self._reusing = reusing.Reusing(reuse, self.journal, objection)
+            self.inputs = self._reusing.inherited(self.inputs, settings.seed)
         self._performer = Performer(
             self._rounds,
             execution=self.inputs.execution,
@@ -136,10 +155,13 @@ class Execution:
         timeout = self.settings.timeout
         timer = None if timeout is None else asyncio.get_running_loop().call_later(timeout, self.time_out)
         try:
+            if self.journal is not None:
+                self.journal.open(self.inputs.execution)
             if self._cancellation is None:
                 await self._take_plugins()
             if self._cancellation is None:
                 self.inputs = await informed(self.inputs, self._prompt, self._models)
+            recorder = None if self.journal is None else self.journal.begin(self._prompt, self.inputs)
             self._driver = Driver(
                 self._prompt,
                 self.inputs,
@@ -147,12 +169,23 @@ class Execution:
                 store=self._store,
                 max_tool_calls=self.settings.max_tool_calls,
                 listener=self._listener,
+                recorder=recorder,
+                recall=self.recall,
             )
             if self._cancellation is not None:
                 self._driver.cancel()
-            return self._concluded(await self._driver.drive())
-        except PromptlangError as error:
-            self._furnish(error)
+            outcome = await self._driver.drive()
+            if isinstance(outcome, Failed) and outcome.kind == PARKED:
+                if self.journal is not None:
+                    self.journal.park(self._driver.questions)
+                    self.end_record(outcome)
+                raise parking_error(outcome, self._driver.questions, self.run_id)
+            self.end_record(outcome)
+            return self._concluded(outcome)
+        except BaseException as error:
+            self.end_record(error)
+            if isinstance(error, PromptlangError):
+                self._furnish(error)
             raise
         finally:
             if timer is not None:
@@ -162,6 +195,16 @@ class Execution:
             finally:
                 for model in self._opened:
                     await model.aclose()
+
+    @property
+    def run_id(self) -> str | None:
+        """The run's id, once a journal has it."""
+        return None if self.journal is None else self.journal.run_id
+
+    def end_record(self, ending: Outcome | BaseException) -> None:
+        """Write the run's end to its journal, from any thread. The first end stands."""
+        if self.journal is not None:
+            self.journal.end(ending, self.usage())
 
     def close_plugins(self) -> None:
         """Close the plugins that the run installed, from another thread, even if its own is stuck."""
@@ -201,7 +244,8 @@ class Execution:
         return () if waiting.cancelled() and self._cancellation is not None else waiting.result()
 
     def usage(self) -> RunUsage:
-        return self._rounds.meter.total()
+        total = self._rounds.meter.total()
+        return total if self._reusing is None else replace(total, reused=self._reusing.answers.count)
 
     def stop(self) -> None:
         if self._driver is not None:
@@ -227,7 +271,8 @@ class Execution:
             case Completed(text, var, output):
                 declared = self._prompt.frontmatter.output
                 missing = declared.path if declared is not None and output is None else None
-                return Result(text, var, self._store, self.usage(), self._typed(text, var), output, missing)
+                data = self._typed(text, var)
+                return Result(text, var, self._store, self.usage(), data, output, missing, self.run_id)
             case Failed("Parse", message, line):
                 raise ParseError("Structure", message, line=line, prompt_name=self._prompt.frontmatter.name)
             case Failed(kind, message, line, detail, file=file):
@@ -237,7 +282,7 @@ class Execution:
 
     def _furnish(self, error: PromptlangError) -> PromptlangError:
         error.file = error.file or self._prompt.file
-        error.store, error.usage = self._store, self.usage()
+        error.store, error.usage, error.run_id = self._store, self.usage(), self.run_id
         return error
 
 

@@ -58,6 +58,8 @@ class RunOptions(TypedDict, total=False):
     context: object
     schemas: Mapping[str, Any] | None
     on_event: Listener | None
+    journal: str | PathLike[str] | bool | None
+    reuse: str | Sequence[str] | None
     config: str | PathLike[str] | Literal[False] | None
 
 

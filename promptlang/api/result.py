@@ -18,6 +18,7 @@ class Result(Generic[T]):
 
     `output` is the text of the declared output file. If the prompt declared one and did not write
     it, `missing_output` is its path. `data` is the text as the run's `result_type`, or None with none.
+    `run_id` is the run's id in its journal, if it has one.
     """
 
     text: str
@@ -27,6 +28,7 @@ class Result(Generic[T]):
     data: T = field(repr=False)
     output: str | None = field(default=None, repr=False)
     missing_output: str | None = None
+    run_id: str | None = None
 
     def __str__(self) -> str:
         return self.text

@@ -64,6 +64,8 @@ def _folder(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
 )
 @include_root
 @click.option("--config", metavar="FILE", help="Read settings from this file, and trust it.")
+@click.option("--journal", metavar="PATH", help="Record the run here, and not in the user's state folder.")
+@click.option("--no-journal", is_flag=True, help="Keep no record of the run.")
 @click.option("--progress/--no-progress", default=True, help="Show live progress on a terminal.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result or error, and the usage, as JSON.")
 @click.pass_context
@@ -77,6 +79,7 @@ def run(
     output: str | None,
     progress: bool,
     as_json: bool,
+    no_journal: bool,
     **settings: Any,
 ) -> None:
     """Run the prompt in FILE and print its result.
@@ -85,6 +88,10 @@ def run(
     """
     if as_json and output == "-":
         raise click.UsageError("--output - cannot go with --json, whose `output` field has that text.")
+    if settings["journal"] is None:
+        settings["journal"] = not no_journal
+    elif no_journal:
+        raise click.UsageError("--journal cannot go with --no-journal.")
     # What imports make lives as long as the process. Searching it for garbage, as it grows and again
     # at exit, would slow every short run.
     gc.set_threshold(100_000)

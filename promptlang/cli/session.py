@@ -93,6 +93,7 @@ def _run(
                 display.say(f"Usage: promptlang run {file} {usage}")
             return 1
         except Stuck as stuck:
+            execution.end_record(execution.cancelled())
             report(None, execution.cancelled())
             display.say("Interrupted." if stuck.interrupted else describe(execution.cancelled()))
             display.summarize(execution.usage())

@@ -2,6 +2,9 @@
 
 Two rules hold. Every effect gets one answer, from whoever first takes it out of `_out`. Tool calls
 start only between steps, after the withdrawn ones are gone.
+
+With a journal, answers are committed before the engine takes them. An effect is held back while
+answers are being recalled, while the journal cannot be written, and while a question is parked.
 """
 
 import asyncio
@@ -23,12 +26,15 @@ from promptlang.engine import (
     RunInputs,
     Stop,
     Store,
+    Timer,
     ToolRequest,
     ToolStore,
 )
 from promptlang.engine.events import Listener
 from promptlang.host.budget import OverBudget
 from promptlang.host.callstore import CallStore
+from promptlang.host.parking import Question, Unanswered, parked
+from promptlang.host.recording import Recall, Recording, Unrecorded
 from promptlang.host.slices import Slicer
 from promptlang.host.slots import Slots
 
@@ -54,6 +60,8 @@ class Driver:
         store: Store,
         max_tool_calls: int,
         listener: Listener | None = None,
+        recorder: Recording | None = None,
+        recall: Recall | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._thread = get_ident()
@@ -64,6 +72,14 @@ class Driver:
         # The effects that are owed an answer. One that has not started has no task.
         self._out: dict[int, asyncio.Task[None] | None] = {}
         self._inbox: list[Input] = []
+        self._recorder = recorder
+        self._recall = recall
+        # Effects that are owed an answer too, but are not yet in `_out`.
+        self._held: dict[int, Effect] = {}
+        self._timers: set[int] = set()
+        # The questions that were parked, by the call that waits. It stays in `_out`, with no task.
+        self._parked: dict[int, Question] = {}
+        self.questions: tuple[Question, ...] = ()
         self._waiter: asyncio.Future[None] | None = None
         self._stepping = self._stopping = False
         self._fault: BaseException | None = None
@@ -97,6 +113,8 @@ class Driver:
         step = self._run.step
         while True:
             inputs, self._inbox = self._inbox, []
+            if self._recorder is not None:
+                self._recorder.commit()
             self._stepping, self._stopping = True, False
             result = self._slicer.begin(step, inputs)
             while result is None:
@@ -109,15 +127,55 @@ class Driver:
                 return result
             if self._run.decided:
                 continue
-            self._dispatch(result)
+            self._dispatch(result if self._recorder is None and self._recall is None else self._sift(result))
             if self._inbox:
                 continue
             if self._over_budget is not None:  # only now, so that the run has had every reply that landed
                 self._run.end(self._over_budget)
+            elif (failure := self._unrecorded()) and (self._held or self._out) and not self._spending():
+                self._run.end(Failed("Journal", failure))
+            elif self._parked and (self._recorder is None or not self._spending()):
+                self.questions = tuple(self._parked[effect] for effect in sorted(self._parked))
+                self._run.end(parked(self.questions))
             else:
                 # The wake-up comes a turn after the first answer, so those of one turn share a step.
                 self._waiter = self._loop.create_future()
                 await self._waiter
+
+    def _sift(self, pending: Pending) -> Pending:
+        """Record a step's effects, answer those that can be recalled, and give those that may start."""
+        held = self._held
+        for effect in pending.effects:
+            held[effect.id] = effect
+            if self._recorder is not None:
+                self._recorder.issued(effect)
+            if isinstance(effect, Timer):
+                self._timers.add(effect.id)
+        given: list[Input] = [(each, Dropped()) for each in pending.withdrawn if held.pop(each, None)]
+        if self._recall is not None:
+            given += self._recall(pending)
+        for each in given:
+            if not isinstance(each, Stop):
+                held.pop(each[0], None)
+            self._land(each)
+        if given or self._unrecorded() or (self._parked and self._parked.keys() - pending.withdrawn):
+            return Pending((), pending.withdrawn)
+        self._held = {}
+        return Pending(tuple(held.values()), pending.withdrawn)
+
+    def _unrecorded(self) -> str | None:
+        return None if self._recorder is None else self._recorder.failure
+
+    def _spending(self) -> bool:
+        """Whether an answer is on its way that is paid for, or that may yet end the run well."""
+        started = {effect for effect, task in self._out.items() if task is not None}
+        blocked = self._held or len(started) < len(self._out)
+        return bool(started - self._timers if blocked else started)
+
+    def _land(self, given: Input) -> None:
+        self._inbox.append(given)
+        if self._recorder is not None:
+            self._recorder.landed(given)
 
     def _dispatch(self, pending: Pending) -> None:
         out = self._out
@@ -131,8 +189,8 @@ class Driver:
         for withdrawn in pending.withdrawn:
             if withdrawn in out:  # else its answer came during the step, and is in the inbox
                 self._drop(withdrawn)
-                self._inbox.append((withdrawn, Dropped()))
-        if not self._stopping:
+                self._land((withdrawn, Dropped()))
+        if not (self._stopping or self._parked or self._unrecorded()):
             for request in self._slots.start():
                 out[request.id] = self._loop.create_task(self._answer(request))
 
@@ -143,6 +201,18 @@ class Driver:
             self._over_budget = self._over_budget or refusal.outcome
             self._wake()
             return
+        except Unanswered as left:
+            if effect.id in self._out:
+                self._out[effect.id], self._parked[effect.id] = None, left.question
+                self._wake()
+            return
+        except Unrecorded:
+            if effect.id in self._out:
+                del self._out[effect.id]
+                self._slots.remove(effect.id)
+                self._held[effect.id] = effect
+                self._wake()
+            return
         except BaseException as error:
             if effect.id in self._out:
                 self._fault = error
@@ -151,7 +221,7 @@ class Driver:
         if effect.id in self._out:
             del self._out[effect.id]
             self._slots.remove(effect.id)
-            self._inbox.append((effect.id, answer))
+            self._land((effect.id, answer))
             self._wake()
 
     def _call_store(self, effect: int) -> ToolStore:
@@ -167,6 +237,7 @@ class Driver:
 
     def _drop(self, effect: int) -> asyncio.Task[None] | None:
         self._slots.remove(effect)
+        self._parked.pop(effect, None)
         task = self._out.pop(effect)
         if task is not None:
             task.cancel()
@@ -175,9 +246,9 @@ class Driver:
         return task
 
     def _queue_stop(self) -> None:
-        if self._out or self._stepping:
+        if self._out or self._held or self._stepping:
             self._stopping = True
-            self._inbox.append(Stop())
+            self._land(Stop())
             self._wake()
 
     def _wake(self) -> None:

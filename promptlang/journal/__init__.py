@@ -1,0 +1,1 @@
+"""The journal of runs: a SQLite log of their inputs, effects, answers and events."""
