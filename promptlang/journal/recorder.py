@@ -58,6 +58,8 @@ class Recorder:
         """While this is true nothing is committed, so that a resume's catch-up is one transaction."""
         self.keys: dict[int, Key] = {}
         """The key of each effect so far, by its id."""
+        self.before_write: Callable[[], None] = lambda: None
+        """May add rows to each transaction."""
         self.attempt = 1
         self._scrub = scrub
         self._guard = threading.RLock()
@@ -163,6 +165,10 @@ class Recorder:
         source = self._sources.pop(effect, {})
         self.add("answer", source if "recalled" in source else self._clean(answer) | source, effect)
 
+    def used_store(self, effect: int, operation: str, arguments: tuple[str | int | None, ...]) -> None:
+        """Record a tool call's use of the store, to be redone when the call is recalled."""
+        self.add("tool_store", {"operation": operation, "arguments": arguments}, effect)
+
     def hear(self, event: events.Event) -> None:
         """Record an event. Raises `Unrecorded` for the start of a tool call that could not be committed."""
         if isinstance(event, events.TextStreamed):
@@ -250,6 +256,7 @@ class Recorder:
             self.commit()
 
     def _write(self) -> None:
+        self.before_write()
         try:
             with self._file.transaction() as db:
                 number = self._insert(db)

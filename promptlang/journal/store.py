@@ -102,6 +102,13 @@ class JournalledStore:
 
     def children(self, directory: str) -> Mapping[str, Kind]:
         key, listings = directory + "/", self._picture.listings
+        if (
+            self._real is not None
+            and self._tape
+            and key not in listings
+            and not self._tape.first_listing_holds(key)
+        ):
+            self._live("children", key)
         if (real := self._source("children", key, lambda: key in listings)) is not None:
             found = dict(self._asked("children", key, lambda: real.children(directory)))
             if listings.get(key) != found:
@@ -181,7 +188,7 @@ class JournalledStore:
             return None
         if replace(tried.change, at=change.at, made=change.made) != change:
             return None
-        queue.popleft()
+        self._tape.play(tried)
         # The count is behind if a tool call's uses were left out, and the rows to come go by the old count.
         self._tape.lag[change.path] = tried.change.at - change.at
         return tried.end

@@ -80,23 +80,14 @@ class StoreUsed:
 
 @dataclass(frozen=True, slots=True)
 class StoreRestoring:
-    """A resume is about to put these paths back as the run had them."""
+    """A resume is about to put these paths back as the run had them, with these fingerprints."""
 
-    paths: tuple[str, ...]
+    paths: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True)
 class StoreLive:
     """From here on, this attempt's rows describe the real store."""
-
-
-@dataclass(frozen=True, slots=True)
-class ToolUsedStore:
-    """A tool call used `ToolContext.store`, whether the store is a host's or in memory."""
-
-    effect: int
-    operation: str
-    arguments: tuple[str | int | None, ...]
 
 
 StoreRow: TypeAlias = (

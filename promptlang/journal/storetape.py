@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from promptlang.engine import Store, StoreError
+from promptlang.engine.paths import parents
 from promptlang.errors import PromptlangError
 from promptlang.host.directory import DirectoryStore
 from promptlang.journal.storerows import (
@@ -27,12 +28,16 @@ from promptlang.journal.storerows import (
 
 logger = logging.getLogger("promptlang")
 
+# A store has no way to make a directory but to write a file in it.
+_PROP = ".promptlang-directory"
+
 
 @dataclass(slots=True)
 class Tried:
     """A change and how it went. With no `end`, the process died around it."""
 
     change: StoreChanging
+    position: int
     end: StoreChanged | StoreFailed | None = None
 
 
@@ -49,34 +54,59 @@ class Tape:
         self.lag: Counter[str] = Counter()
         self.was_live = False
         # What a resume was putting back when it died.
-        self.restoring: set[str] = set()
+        self.restoring: set[tuple[str, str]] = set()
         # The fingerprints that the attempt's own changes gave each file.
         self.left: defaultdict[str, set[str]] = defaultdict(set)
         last: Tried | None = None
-        for row in rows:
+        self._first_listed: dict[str, int] = {}
+        # By directory: the positions of the changes below it, and of those that have been played.
+        self._below: defaultdict[str, list[int]] = defaultdict(list)
+        self._played: defaultdict[str, list[int]] = defaultdict(list)
+        for position, row in enumerate(rows):
             match row:
                 case StoreChanging():
-                    self.queues[row.path].append(last := Tried(row))
+                    self.queues[row.path].append(last := Tried(row, position))
+                    _file_above(self._below, last)
                     self.left[row.path] |= {row.fingerprint} - {UNREAD}
                 case StoreChanged() | StoreFailed(operation="write" | "append" | "delete") if last:
                     last.end = row
-                case StoreFound() | StoreListed() | StoreFailed():
+                case StoreListed():
+                    self.queues[row.path].append(row)
+                    self._first_listed.setdefault(row.path, position)
+                case StoreFound() | StoreFailed():
                     self.queues[row.path].append(row)
                 case StoreUsed(count):
                     self.uses = count
                 case StoreRestoring(paths):
-                    self.restoring.update(paths)
+                    self.restoring.update(paths.items())
                 case StoreLive():
                     self.was_live, self.restoring = True, set()
+
+    def play(self, tried: Tried) -> None:
+        """Take a change off the front of its queue."""
+        self.queues[tried.change.path].popleft()
+        _file_above(self._played, tried)
+
+    def first_listing_holds(self, key: str) -> bool:
+        """Whether a directory's first listing came after just those changes below it that have been played."""
+        position = self._first_listed.get(key, 0)
+        return sorted(self._played[key]) == [each for each in self._below[key] if each < position]
+
+
+def _file_above(positions: defaultdict[str, list[int]], tried: Tried) -> None:
+    for directory in (*parents(tried.change.path), ""):
+        positions[directory + "/"].append(tried.position)
 
 
 def latest(attempts: Iterable[Iterable[object]]) -> Tape:
     """Given a run's attempts, the newest first, give the tape of the last that reached the real store."""
-    restoring: set[str] = set()
+    restoring: set[tuple[str, str]] = set()
     for rows in attempts:
         tape = Tape(rows)
         if tape.was_live:
             tape.restoring = restoring
+            for path, fingerprint in restoring:
+                tape.left[path].add(fingerprint)
             return tape
         restoring |= tape.restoring
     return Tape()
@@ -87,14 +117,15 @@ class Rewind:
     """What it takes to make a real store agree with `wanted`. `foreign` files hold someone else's change."""
 
     wanted: Picture
-    paths: tuple[str, ...]
+    paths: dict[str, str]
     foreign: set[str]
 
 
 def plan(real: Store, tape: Tape, picture: Picture, changed: set[str]) -> Rewind:
     """Compare a real store with a run that has played part of a tape and `changed` some paths on the way."""
     wanted = Picture(dict(picture.kinds), dict(picture.texts))
-    unplayed: dict[str, list[Tried]] = {path: [] for path in tape.restoring}
+    restoring = {path for path, _ in tape.restoring}
+    unplayed: dict[str, list[Tried]] = {path: [] for path in restoring}
     for path, queue in tape.queues.items():
         changes = [row for row in queue if isinstance(row, Tried) and not isinstance(row.end, StoreFailed)]
         for row in queue:
@@ -109,11 +140,11 @@ def plan(real: Store, tape: Tape, picture: Picture, changed: set[str]) -> Rewind
                 unplayed.setdefault(directory, [])
     if isinstance(real, DirectoryStore):
         for path, changes in unplayed.items():
-            if path in tape.restoring or (changes and changes[-1].end is None):
+            if path in restoring or (changes and changes[-1].end is None):
                 real.discard_drafts(path)
     # One missing file may have been moved on purpose, by a tool even. An empty store is a new one.
     lost = changed if changed and not real.children("") else set()
-    paths, foreign = [], set()
+    paths, foreign = {}, set()
     for path in sorted(picture.kinds.keys() | unplayed.keys()):
         target, changes = wanted.fingerprint(path), unplayed.get(path)
         if changes is None and target in (UNREAD, DIRECTORY) and path not in lost:
@@ -128,10 +159,12 @@ def plan(real: Store, tape: Tape, picture: Picture, changed: set[str]) -> Rewind
             if found not in (ABSENT, DIRECTORY):
                 foreign.add(path)
         elif found in (ABSENT, DIRECTORY, *tape.left[path]) or _is_torn(text, target, changes or ()):
-            paths.append(path)
+            paths[path] = target
+            if target == DIRECTORY:  # so that the next resume clears it up, if this one dies
+                paths[f"{path}/{_PROP}"] = Text("").digest()
         else:
             raise changed_by_another(path)
-    return Rewind(wanted, tuple(paths), foreign)
+    return Rewind(wanted, paths, foreign)
 
 
 def rewind(real: Store, planned: Rewind) -> None:
@@ -148,8 +181,8 @@ def rewind(real: Store, planned: Rewind) -> None:
         if path in wanted.texts:
             real.write(path, str(wanted.texts[path]))
         elif wanted.kinds.get(path) == "directory" and real.kind(path) is None:
-            real.write(f"{path}/.keep", "")  # a store has no other way to make a directory
-            real.delete(f"{path}/.keep")
+            real.write(f"{path}/{_PROP}", "")
+            real.delete(f"{path}/{_PROP}")
         logger.info("the store's %r is back as the run had it at this point", path)
 
 
