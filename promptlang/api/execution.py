@@ -118,6 +118,7 @@ class Execution:
         if store is None and settings.store is not None:
             store = Path(settings.store)
         self._store = _store(store, settings.max_store_bytes)
+        self._store_limit = None if self._store is store else settings.max_store_bytes
         self._listener = _both(follower, _guarded(options.get("on_event")))
         self._trace = _trace(prompt, self.inputs.execution, models)
         if self._trace is not None:
@@ -161,12 +162,15 @@ class Execution:
                 await self._take_plugins()
             if self._cancellation is None:
                 self.inputs = await informed(self.inputs, self._prompt, self._models)
+            store = self._store
+            if self.journal is not None:
+                store = self.journal.store(store, self._store_limit)
             recorder = None if self.journal is None else self.journal.begin(self._prompt, self.inputs)
             self._driver = Driver(
                 self._prompt,
                 self.inputs,
                 perform,
-                store=self._store,
+                store=store,
                 max_tool_calls=self.settings.max_tool_calls,
                 listener=self._listener,
                 recorder=recorder,
@@ -200,6 +204,11 @@ class Execution:
     def run_id(self) -> str | None:
         """The run's id, once a journal has it."""
         return None if self.journal is None else self.journal.run_id
+
+    @property
+    def reuses(self) -> bool:
+        """Whether the run was given earlier runs to take answers from."""
+        return self._reusing is not None
 
     def end_record(self, ending: Outcome | BaseException) -> None:
         """Write the run's end to its journal, from any thread. The first end stands."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from promptlang.api.options import Options
 from promptlang.api.settings import Settings
+from promptlang.host.parking import Answers
 from promptlang.host.protocols import Services
 from promptlang.host.registry import INPUT_BROKER
 
@@ -18,11 +19,15 @@ class Guards:
     def __init__(self, options: Options, settings: Settings) -> None:
         services = dict(options.get("services") or {})
         operator, approver = options.get("operator"), options.get("approver")
+        self.answers = answers = Answers()
         broker = None
         if operator is not None or INPUT_BROKER in services:
             from promptlang.host.operator import Broker
 
-            broker = Services(services).get(INPUT_BROKER, Broker) if operator is None else Broker(operator)
+            if operator is None:
+                broker = Services(services).get(INPUT_BROKER, Broker)
+            else:
+                broker = Broker(operator, answers)
             services[INPUT_BROKER] = broker
         self.services = Services(services)
         self.gate: Gate | None = None
@@ -30,7 +35,7 @@ class Guards:
         if settings.approve is not None or approver is not None:
             from promptlang.host import approval
 
-            self.gate = approval.Gate(settings.approve, approver, broker)
+            self.gate = approval.Gate(settings.approve, approver, broker, answers)
             self._given = approval.Gate(options.get("approve"), None, None)
 
     def verify(self, tool_ids: Collection[str]) -> None:

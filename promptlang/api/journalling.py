@@ -8,15 +8,18 @@ from typing import Any
 from promptlang.api.secrets import scrubber, storable
 from promptlang.api.settings import Settings, SettingsFile
 from promptlang.document import Prompt
-from promptlang.engine import Cancelled, Failed, Outcome, RunInputs
+from promptlang.engine import Cancelled, Failed, MemoryStore, Outcome, RunInputs, Store
 from promptlang.engine.events import Event
 from promptlang.errors import PromptlangError, RunCancelled
 from promptlang.host.parking import Question
 from promptlang.host.usage import RunUsage
+from promptlang.journal import storelog
 from promptlang.journal.database import default_path
 from promptlang.journal.questions import record_questions
 from promptlang.journal.recorder import Recorder
 from promptlang.journal.records import JournalError, Status
+from promptlang.journal.store import JournalledStore
+from promptlang.journal.storetape import Tape
 
 logger = logging.getLogger("promptlang")
 
@@ -36,6 +39,8 @@ class Journalling:
             self.settings["cwd"] = os.getcwd()
         self.recorder: Recorder | None = None
         self.status: Status | None = None
+        self.tape: Tape | None = None
+        self.host_store: JournalledStore | None = None
         self._scrub = scrubber(settings, os.environ)
 
     @property
@@ -57,6 +62,16 @@ class Journalling:
             recorder.close()
             raise JournalError(str(recorder.failure))
         return recorder
+
+    def store(self, store: Store, max_bytes: int | None) -> Store:
+        """Give the store for the engine to use. One that the run made for itself in memory has `max_bytes`."""
+        assert self.recorder is not None
+        if max_bytes is not None and isinstance(store, MemoryStore):
+            if self.recorder.attempt == 1:
+                storelog.record_seed(self.recorder, store, max_bytes)
+            return store
+        self.host_store = storelog.journalled(store, self.recorder, self.tape)
+        return self.host_store
 
     def hear(self, event: Event) -> None:
         if self.recorder is not None:

@@ -41,7 +41,7 @@ def storable(settings: Settings, file: SettingsFile | None) -> dict[str, Any]:
             withheld.append(name)
             return None
         kept = {key: getattr(choice, key) for key in ("name", "api_key_env", "context", "thinks")}
-        if choice.api_key_env not in os.environ:  # it may be a key, pasted in the wrong place
+        if (choice.api_key_env or "") not in os.environ:  # it may be a key, pasted in the wrong place
             kept["api_key_env"] = None
         return {key: value for key, value in kept.items() if value is not None} | reach(choice, f"{name}.")
 

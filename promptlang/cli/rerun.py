@@ -15,10 +15,15 @@ from promptlang.cli.terminal import printable
 from promptlang.watch import changes
 
 
-def rerun(arguments: list[str], files: Callable[[], Iterable[Path]]) -> NoReturn:
+def rerun(
+    arguments: list[str],
+    files: Callable[[], Iterable[Path]],
+    end: Callable[[subprocess.Popen[bytes]], None] = lambda process: None,
+) -> NoReturn:
     """Run `promptlang ARGUMENTS` now and after each change, until Ctrl-C.
 
     Each run is a process, which is the one way to end Lua that is stuck in C when the fix is saved.
+    `end` may stop the process gently before it is killed.
     """
     # Being terminated must not leave a run behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -29,6 +34,7 @@ def rerun(arguments: list[str], files: Callable[[], Iterable[Path]]) -> NoReturn
             process = subprocess.Popen([sys.executable, "-P", "-m", "promptlang", *arguments])
             running.enter_context(process)
             running.callback(process.kill)
+            running.callback(end, process)
     raise SystemExit(INTERRUPTED)
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
@@ -19,7 +20,13 @@ def _folder(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
     return None if value is None else Path(value)
 
 
-@click.command()
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["arguments"] = list(args)  # `--watch` hands them to each run
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_Command)
 @click.argument("file")
 @click.argument("args", required=False)
 @click.option(
@@ -66,6 +73,9 @@ def _folder(ctx: click.Context, param: click.Parameter, value: str | None) -> Pa
 @click.option("--config", metavar="FILE", help="Read settings from this file, and trust it.")
 @click.option("--journal", metavar="PATH", help="Record the run here, and not in the user's state folder.")
 @click.option("--no-journal", is_flag=True, help="Keep no record of the run.")
+@click.option("--reuse", multiple=True, metavar="RUN", help="Take this run's answers for unchanged requests.")
+@click.option("--watch", is_flag=True, help="Run again on every save, reusing the answers so far.")
+@click.option("--watched", type=Path, hidden=True)
 @click.option("--progress/--no-progress", default=True, help="Show live progress on a terminal.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result or error, and the usage, as JSON.")
 @click.pass_context
@@ -80,6 +90,8 @@ def run(
     progress: bool,
     as_json: bool,
     no_journal: bool,
+    watch: bool,
+    watched: Path | None,
     **settings: Any,
 ) -> None:
     """Run the prompt in FILE and print its result.
@@ -88,10 +100,20 @@ def run(
     """
     if as_json and output == "-":
         raise click.UsageError("--output - cannot go with --json, whose `output` field has that text.")
-    if settings["journal"] is None:
+    if no_journal and (watch or settings["reuse"]):
+        raise click.UsageError(f"{'--watch' if watch else '--reuse'} cannot go with --no-journal.")
+    journal, began = settings["journal"], None
+    if journal is None:
         settings["journal"] = not no_journal
     elif no_journal:
         raise click.UsageError("--journal cannot go with --no-journal.")
+    if watch:
+        from promptlang.cli import rewatch
+
+        if watched is None:
+            rewatch.watch_run(ctx.meta["arguments"], file, input, journal, settings["reuse"])
+        settings["reuse"] = rewatch.earlier_runs(watched, journal)
+        began = partial(rewatch.note_run, watched)
     # What imports make lives as long as the process. Searching it for garbage, as it grows and again
     # at exit, would slow every short run.
     gc.set_threshold(100_000)
@@ -102,6 +124,14 @@ def run(
     options = cast("Options", settings)
     ctx.exit(
         run_file(
-            file, args, flags, input=input, output=output, progress=progress, as_json=as_json, options=options
+            file,
+            args,
+            flags,
+            input=input,
+            output=output,
+            progress=progress,
+            as_json=as_json,
+            options=options,
+            began=began,
         )
     )

@@ -13,7 +13,7 @@ from promptlang.cli.arguments import arguments, synopsis
 from promptlang.cli.display import Display, open_display
 from promptlang.cli.files import check_output, print_result, read_input, write_output
 from promptlang.cli.operator import terminal_operator
-from promptlang.cli.report import json_report
+from promptlang.cli.report import counted, json_report
 from promptlang.cli.terminal import describe
 from promptlang.cli.watchdog import Stuck, abandon, watched
 from promptlang.document import Prompt
@@ -35,10 +35,11 @@ def run_file(
     progress: bool,
     as_json: bool,
     options: Options,
+    began: Callable[[str], None] | None = None,
 ) -> int:
-    """Run a prompt file, and return the exit status."""
+    """Run a prompt file, and return the exit status. `began` is told the run's id."""
     try:
-        return _run(file, args, flags, input, output, progress, as_json, options)
+        return _run(file, args, flags, input, output, progress, as_json, options, began)
     except PromptlangError as error:  # before the run began
         if as_json:
             print_result(json_report(None, error))
@@ -54,6 +55,7 @@ def _run(
     progress: bool,
     as_json: bool,
     options: Options,
+    began: Callable[[str], None] | None,
 ) -> int:
     def report(result: Result | None, error: PromptlangError | None) -> None:
         if as_json:
@@ -69,6 +71,8 @@ def _run(
         operator = terminal_operator(display, stdin_taken=stdin_taken)
         options = options | {"input": text, "on_event": display.on_event, "operator": operator}
         execution = Execution(prompt, given, options)
+        if began is not None:
+            began(execution.inputs.execution)
         if output is None and not as_json and (declared := prompt.frontmatter.output) is not None:
             display.say(f"This prompt writes {declared.path}, which is kept only with --output FILE.")
         if not prompt.libraries and not any(section.blocks for section in prompt.walk()):
@@ -102,6 +106,8 @@ def _run(
             finally:
                 abandon(INTERRUPTED if stuck.interrupted else 1)
         finally:
+            if execution.reuses:
+                display.say(f"Reused {counted(execution.usage().reused, 'answer')}.")
             display.summarize(execution.usage())
 
 

@@ -75,7 +75,7 @@ class Gate:
 
     async def check(self, request: ToolRequest, emit: Listener | None = None) -> str | None:
         """None if the call may start, and else the text of its failure."""
-        if not self.covers(request.tool):
+        if not self.covers(request.tool) or self._answers.approved(request):
             return None
         try:
             # A copy, so that what runs is what was asked for, whatever a callback does.

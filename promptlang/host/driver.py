@@ -32,7 +32,7 @@ from promptlang.engine import (
 )
 from promptlang.engine.events import Listener
 from promptlang.host.budget import OverBudget
-from promptlang.host.callstore import CallStore
+from promptlang.host.callstore import Arguments, CallStore
 from promptlang.host.parking import Question, Unanswered, parked
 from promptlang.host.recording import Recall, Recording, Unrecorded
 from promptlang.host.slices import Slicer
@@ -233,7 +233,11 @@ class Driver:
         def current() -> ToolStore | None:
             return self._run.tool_store(effect) if effect in self._out else None
 
-        return CallStore(self._loop, self._thread, current, after_use)
+        def note(operation: str, arguments: Arguments) -> None:
+            if self._recorder is not None:
+                self._recorder.used_store(effect, operation, arguments)
+
+        return CallStore(self._loop, self._thread, current, after_use, note)
 
     def _drop(self, effect: int) -> asyncio.Task[None] | None:
         self._slots.remove(effect)

@@ -1,12 +1,13 @@
 """What passes between a callback that parks a run, the driver, and the caller who resumes it."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import NoReturn
 
 from promptlang.engine import Failed, Origin, ToolRequest
+from promptlang.errors import PromptlangError, RunParked
 
 PARKED = "Parked"
 
@@ -48,20 +49,32 @@ def park(question: Question) -> NoReturn:
     raise Park
 
 
-def parked(questions: list[Question]) -> Failed:
+def parked(questions: Sequence[Question]) -> Failed:
     """The outcome of a run that has these questions open."""
     count = "a question" if len(questions) == 1 else f"{len(questions)} questions"
     return Failed(PARKED, f"the run is parked, with {count} open", questions[0].origin.line)
 
 
+def parking_error(outcome: Failed, questions: tuple[Question, ...], run_id: str | None) -> PromptlangError:
+    """What the caller of a parked run gets."""
+    if run_id is None:
+        message = "a callback raised Park, but a run with no journal cannot be resumed: give it journal="
+        return PromptlangError("Configuration", message, line=outcome.line)
+    return RunParked(f"{outcome.message}; resume it as {run_id}", questions, line=outcome.line)
+
+
 class Answers:
-    """The questions that a parked run left open, by id, each with its answer or None.
+    """What a resumed run need not ask. `approved` says whether an earlier attempt allowed a call."""
 
-    They are matched by task, text and order, as effect ids shift when a resume asks a failure again.
-    """
-
-    def __init__(self, answers: Iterable[tuple[str, str | None]] = ()) -> None:
+    def __init__(self) -> None:
+        self.approved: Callable[[ToolRequest], bool] = lambda request: False
         self._left: dict[str, deque[str | None]] = {}
+
+    def give(self, answers: Iterable[tuple[str, str | None]]) -> None:
+        """Take the ids of the questions that were left open, each with its answer or None.
+
+        They are matched by task, text and order, as effect ids shift when a resume asks a failure again.
+        """
         for id, answer in answers:
             self._left.setdefault(id.partition("-")[2], deque()).append(answer)
 

@@ -33,6 +33,7 @@ class RunUsage:
 
     `unreported` counts the requests that may have been billed but came with no usage. If there are only
     such, the tokens are None. Input includes the cached and cache-write tokens, and output the reasoning.
+    `reused` counts the answers taken from another run, which are in no other figure.
     """
 
     input_tokens: int | None = 0
@@ -42,6 +43,7 @@ class RunUsage:
     cache_write_tokens: int | None = 0
     requests: int = 0
     unreported: int = 0
+    reused: int = 0
     _accounts: Sequence[Account] = field(default=(), repr=False, compare=False)
 
     @property
@@ -74,6 +76,7 @@ class RunUsage:
     def as_dict(self) -> dict[str, Any]:
         """All of this as JSON data."""
         return self._figures() | {
+            "reused": self.reused,
             "by_section": {name: part._figures() for name, part in self.by_section.items()},
             "by_model": {name: part._figures() for name, part in self.by_model.items()},
         }

@@ -20,8 +20,12 @@ def source_files(paths: Iterable[Path]) -> Iterator[Path]:
         prompts, included = _named(file, stamp(file))
         yield from included
         for prompt in prompts:
-            yield prompt
-            yield from _included_by(prompt, stamp(prompt))
+            yield from prompt_files(prompt)
+
+
+def prompt_files(prompt: Path) -> list[Path]:
+    """Give a prompt and the files that it includes, existing or not."""
+    return [prompt, *_included_by(prompt, stamp(prompt))]
 
 
 @lru_cache(maxsize=4096)
