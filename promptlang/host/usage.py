@@ -98,7 +98,7 @@ def _summed(accounts: Sequence[Account]) -> RunUsage:
     unreported = requests - len(reported) - sum(each.rejected for each in accounts)
     known = reported or not unreported
     tokens = {name: sum(map(attrgetter(name), reported)) if known else None for name in _TOKENS}
-    return RunUsage(**tokens, requests=requests, unreported=unreported, _accounts=accounts)
+    return RunUsage(**tokens, requests=requests, unreported=unreported, reused=0, _accounts=accounts)
 
 
 class Meter:
