@@ -166,6 +166,8 @@ class Execution:
             if self.journal is not None:
                 store = self.journal.store(store, self._store_limit)
             recorder = None if self.journal is None else self.journal.begin(self._prompt, self.inputs)
+            if self.journal is not None:
+                self.journal.note_prices(self._rounds.tariffs.values())
             self._driver = Driver(
                 self._prompt,
                 self.inputs,

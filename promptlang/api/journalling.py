@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,9 @@ from promptlang.engine import Cancelled, Failed, MemoryStore, Outcome, RunInputs
 from promptlang.engine.events import Event
 from promptlang.errors import PromptlangError, RunCancelled
 from promptlang.host.parking import Question
+from promptlang.host.prices import Tariff
 from promptlang.host.usage import RunUsage
+from promptlang.journal import tariffs
 from promptlang.journal import storelog
 from promptlang.journal.database import default_path
 from promptlang.journal.questions import record_questions
@@ -72,6 +75,10 @@ class Journalling:
             return store
         self.host_store = storelog.journalled(store, self.recorder, self.tape)
         return self.host_store
+
+    def note_prices(self, prices: Iterable[Tariff]) -> None:
+        if self.recorder is not None:
+            self.recorder.add(tariffs.KIND, tariffs.pack_tariffs(prices))
 
     def hear(self, event: Event) -> None:
         if self.recorder is not None:

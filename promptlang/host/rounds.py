@@ -35,7 +35,7 @@ class Rounds:
         listener: Listener | None = None,
     ) -> None:
         self._models = models
-        self._tariffs = tariffs
+        self.tariffs = tariffs
         self._policy = policy
         self._pacer = pacer
         self._budget = budget
@@ -58,7 +58,7 @@ class Rounds:
             policy=self._policy,
             pacer=self._pacer,
             emit=self._listener,
-            attempt=partial(self._attempt, request, self._tariffs[role]),
+            attempt=partial(self._attempt, request, self.tariffs[role]),
         )
         if request.schema_name is None or self._objection is None:
             return answer
