@@ -10,7 +10,9 @@ TYPE_CHECKING = False  # spares the import of `typing`
 if TYPE_CHECKING:
     from promptlang import events
     from promptlang.api.options import Options
+    from promptlang.api.replaying import areplay, replay
     from promptlang.api.result import InvalidResult, Result
+    from promptlang.api.resuming import aresume, resume
     from promptlang.api.running import RunHandle, arun, run, start
     from promptlang.document import Prompt, load, parse
     from promptlang.engine import MemoryStore, Store, StoreError, ToolOutput, ToolSpec, ToolStore
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from promptlang.host.protocols import Model, Package, Plugin, Services, ToolContext, ToolError
     from promptlang.host.registry import InstallError, PackageRegistry
     from promptlang.host.usage import RunUsage
+    from promptlang.journal.recall import UnfinishedCalls
     from promptlang.plugins.functions import FunctionPlugin, tool
 
 __all__ = [
@@ -53,10 +56,15 @@ __all__ = [
     "ToolOutput",
     "ToolSpec",
     "ToolStore",
+    "UnfinishedCalls",
+    "areplay",
+    "aresume",
     "arun",
     "events",
     "load",
     "parse",
+    "replay",
+    "resume",
     "run",
     "start",
     "tool",
@@ -64,6 +72,9 @@ __all__ = [
 
 _HOMES = {
     "api.options": ("Options",),
+    "api.replaying": ("areplay", "replay"),
+    "api.resuming": ("aresume", "resume"),
+    "journal.recall": ("UnfinishedCalls",),
     "api.result": ("InvalidResult", "Result"),
     "api.running": ("RunHandle", "arun", "run", "start"),
     "document": ("Prompt", "load", "parse"),

@@ -21,7 +21,7 @@ from promptlang.api.hosting import Hosting, refuse_beside_host
 from promptlang.api.loading import load_for
 from promptlang.api.options import Args, Options, RunOptions, Source
 from promptlang.api.result import Result
-from promptlang.api.settings import read_file, resolve, spelling_hint
+from promptlang.api.settings import SettingsFile, read_file, resolve, spelling_hint
 from promptlang.api.spending import rounds_of
 from promptlang.document import Prompt
 from promptlang.engine import (
@@ -72,7 +72,7 @@ class Execution:
         self._prompt = prompt = _loaded(source, options)
         given = {name: value for name, value in options.items() if name not in RunOptions.__annotations__}
         _check_names(options, prompt)
-        file = read_file(options.get("config"), env)
+        file = self._settings_file(options)
         self.settings = settings = resolve(given, env=env, file=file)
         self.journal: Journalling | None = None
         self.recall: Recall | None = None
@@ -83,7 +83,7 @@ class Execution:
         for role in options.get("models") or ():
             if role not in prompt.frontmatter.models:
                 logger.warning("models= binds the role %r, which this prompt does not declare", role)
-        models, self._opened = bind_models(prompt.frontmatter.models, settings, env)
+        models, self._opened = self._bind()
         self._models = models
         _check_types(options)
         self._guards = Guards(options, settings)
@@ -114,7 +114,10 @@ class Execution:
             execution=os.urandom(8).hex(),
             schemas={} if schemas is None else schemas.json,
         )
+        self.inputs = self._inherited(self.inputs)
         store = options.get("store")
+        if self.journal is not None and isinstance(store, os.PathLike):
+            self.journal.settings["store"] = os.path.abspath(store)
         if store is None and settings.store is not None:
             store = Path(settings.store)
         self._store = _store(store, settings.max_store_bytes)
@@ -145,6 +148,20 @@ class Execution:
         self._waiting: asyncio.Task[tuple[PluginInfo, ...]] | None = None
         self._cancellation: str | None = None
 
+    # A resume or a replay overrides these four.
+
+    def _settings_file(self, options: Options) -> SettingsFile | None:
+        return read_file(options.get("config"), os.environ)
+
+    def _bind(self) -> "tuple[dict[str | None, Model], list[Model]]":
+        return bind_models(self._prompt.frontmatter.models, self.settings, os.environ)
+
+    def _inherited(self, inputs: RunInputs) -> RunInputs:
+        return inputs
+
+    def _prepare(self) -> None:
+        """Called with the run's lock held and its plugins ready, before the attempt is on record."""
+
     async def result(self) -> Result:
         """Run the prompt, once, on the running event loop."""
         if self._trace is None:
@@ -165,6 +182,7 @@ class Execution:
             store = self._store
             if self.journal is not None:
                 store = self.journal.store(store, self._store_limit)
+            self._prepare()
             recorder = None if self.journal is None else self.journal.begin(self._prompt, self.inputs)
             if self.journal is not None:
                 self.journal.note_prices(self._rounds.tariffs.values())

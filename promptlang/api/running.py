@@ -30,7 +30,10 @@ def run(
     prompt: Source, args: Args = None, *, result_type: type[T] | None = None, **options: Unpack[Options]
 ) -> Result[T]:
     """Do as `arun` does, and wait. Inside a running event loop, the run gets a thread of its own."""
-    execution = Execution(prompt, args, options, result_type)
+    return wait_for(Execution(prompt, args, options, result_type))
+
+
+def wait_for(execution: Execution) -> Result:
     if not _loop_is_running():
         return _on_new_loop(execution)
     try:

@@ -1,6 +1,7 @@
 """Turns a run's settings into its prices, budget, retries and pace."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime
 
 from promptlang.api.settings import Settings
@@ -37,10 +38,13 @@ def rounds_of(
 def _tariff(model: Model, settings: Settings, at: datetime) -> Tariff:
     info = model.info
     name = f"{info.provider}:{info.id}" if info.provider else info.id
-    given = None
-    if (price := settings.prices.get(name)) is not None:
-        given = Rates(price.input, price.output, price.cached, price.cache_write)
-    elif info.provider == "local":
-        given = Rates(0, 0)
+    free = Rates(0, 0) if info.provider == "local" else None
     url = getattr(model, "url", None)
-    return Tariff(name, info.id, at, url if isinstance(url, str) else None, given)
+    return priced(Tariff(name, info.id, at, url if isinstance(url, str) else None, free), settings)
+
+
+def priced(tariff: Tariff, settings: Settings) -> Tariff:
+    """The tariff, with the price that the settings give its model, if they give one."""
+    if (price := settings.prices.get(tariff.name)) is None:
+        return tariff
+    return replace(tariff, given=Rates(price.input, price.output, price.cached, price.cache_write))

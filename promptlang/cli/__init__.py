@@ -12,8 +12,11 @@ INTERRUPTED = 130
 # The summaries are here so that `--help` imports no subcommand.
 COMMANDS = {
     "run": "Run a prompt file and print its result.",
+    "resume": "Go on with a run that failed or was interrupted.",
+    "replay": "Run a recorded run again offline.",
     "test": "Run case files, with no model and no network.",
     "check": "Find mistakes in prompt files without running them.",
+    "runs": "List past runs, show or export one, or delete old ones.",
     "plugins": "List plugin packages, their installs and their tools.",
 }
 

@@ -14,7 +14,7 @@ from promptlang.host.culprits import report
 from promptlang.host.pacing import Pacer
 from promptlang.host.prices import Tariff
 from promptlang.host.protocols import Model, OnText
-from promptlang.host.usage import Meter
+from promptlang.host.usage import Account, Meter
 
 
 class Rounds:
@@ -45,6 +45,7 @@ class Rounds:
         self._in_flight = 0
         self._landed: asyncio.Event | None = None
         self.meter = Meter()
+        self.earlier = Meter()
 
     async def answer(self, request: ModelRequest) -> ModelReply | ModelFailure:
         """Answer a round, or raise `OverBudget` once the run's other requests have landed."""
@@ -89,6 +90,20 @@ class Rounds:
             self._in_flight -= 1
             if self._landed is not None and not self._in_flight:
                 self._landed.set()
+        self._settle(account, answer)
+        return answer
+
+    def count_earlier(self, request: ModelRequest, tariff: Tariff, answer: ModelReply | ModelFailure) -> None:
+        """Count a try that an earlier attempt of the run made, in `earlier` and against the budget."""
+        if answer.usage is not None:
+            self._budget.verify([tariff])
+        account = self.earlier.account(request.origin.section or "", tariff)
+        account.requests += 1
+        self._budget.requests += 1
+        self._settle(account, answer)
+
+    def _settle(self, account: Account, answer: ModelReply | ModelFailure) -> None:
+        budget, tariff = self._budget, account.tariff
         # A reply of zero tokens is from a server that does not count, and would never reach a limit.
         if (usage := answer.usage) is not None and (
             usage.input_tokens or usage.output_tokens or isinstance(answer, ModelFailure)
@@ -99,7 +114,6 @@ class Rounds:
             budget.charge(tariff, None)
         elif (answer.status or 0) >= 400:
             account.rejected += 1
-        return answer
 
     async def _refused(self, request: ModelRequest) -> OverBudget:
         """Wait for the requests in flight, which are paid for. No more can join them."""

@@ -47,6 +47,10 @@ class RunUsage:
     _accounts: Sequence[Account] = field(default=(), repr=False, compare=False)
 
     @property
+    def accounts(self) -> Sequence[Account]:
+        return self._accounts
+
+    @property
     def total_tokens(self) -> int | None:
         if self.input_tokens is None or self.output_tokens is None:
             return None
@@ -89,10 +93,10 @@ class RunUsage:
         groups: dict[str, list[Account]] = {}
         for account in self._accounts:
             groups.setdefault(key(account), []).append(account)
-        return {name: _summed(group) for name, group in groups.items()}
+        return {name: summed(group) for name, group in groups.items()}
 
 
-def _summed(accounts: Sequence[Account]) -> RunUsage:
+def summed(accounts: Sequence[Account]) -> RunUsage:
     reported = [usage for each in accounts for usage in each.reported]
     requests = sum(each.requests for each in accounts)
     unreported = requests - len(reported) - sum(each.rejected for each in accounts)
@@ -112,10 +116,10 @@ class Meter:
             account = self._accounts[section, tariff] = Account(section, tariff)
         return account
 
-    def total(self) -> RunUsage:
-        """The usage so far, which later requests leave as it is. Any thread may ask."""
-        accounts = list(self._accounts.values())
-        return _summed([replace(each, reported=each.reported.copy()) for each in accounts if each.requests])
+    def total(self, *others: "Meter") -> RunUsage:
+        """The usage so far, with that of `others`, which later requests leave as it is. Any thread may ask."""
+        accounts = [each for meter in (self, *others) for each in list(meter._accounts.values())]
+        return summed([replace(each, reported=each.reported.copy()) for each in accounts if each.requests])
 
 
 def dollars(amount: float) -> str:

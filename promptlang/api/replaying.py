@@ -1,0 +1,152 @@
+"""Runs a recorded run again from its journal alone: no model, no tool, no clock and no write."""
+
+from collections.abc import Callable
+from os import PathLike
+
+from promptlang.api.execution import Execution
+from promptlang.api.result import Result, T
+from promptlang.api.resuming import open_journal
+from promptlang.api.running import wait_for
+from promptlang.document import Prompt
+from promptlang.engine import (
+    Answer,
+    Cancelled,
+    Completed,
+    Effect,
+    Failed,
+    Input,
+    Outcome,
+    Pending,
+    RunInputs,
+    ToolStore,
+    events,
+)
+from promptlang.errors import PromptlangError, RunCancelled
+from promptlang.host.driver import Driver, Perform
+from promptlang.host.protocols import Model
+from promptlang.journal.playback import Playback, contrast, described, diverged
+
+# Failures that the host decides, so that the engine alone does not come to them.
+_BY_THE_HOST = ("Budget", "Journal", "Parked", "Unfinished")
+
+
+async def areplay(
+    run: str,
+    *,
+    journal: str | PathLike[str] | None = None,
+    result_type: type[T] | None = None,
+    on_event: events.Listener | None = None,
+) -> Result[T]:
+    """Rerun the last attempt of a run offline, and return or raise what it did.
+
+    If the rerun differs, this raises an error of the kind `Diverged` that names the first place.
+    """
+    return await Replay(run, journal, result_type, on_event).result()
+
+
+def replay(
+    run: str,
+    *,
+    journal: str | PathLike[str] | None = None,
+    result_type: type[T] | None = None,
+    on_event: events.Listener | None = None,
+) -> Result[T]:
+    """Do as `areplay` does, and wait."""
+    return wait_for(Replay(run, journal, result_type, on_event))
+
+
+class Replay(Execution):
+    """A rerun of a recorded attempt."""
+
+    def __init__(
+        self,
+        run: str,
+        journal: str | PathLike[str] | None,
+        result_type: object = None,
+        on_event: events.Listener | None = None,
+    ) -> None:
+        with open_journal(journal) as opened:
+            self._record = record = opened.find(run)
+            self.prompt: Prompt = record.prompt()
+            self._entries, self._outcome = record.entries(), record.outcome
+            limit = record.settings.get("max_store_bytes")
+        self._playback = Playback(self._entries)
+        ends = [row.value.outcome for row in self._entries if isinstance(row.value, events.RunEnded)]
+        # A record that the engine did not end by itself is played as far as it goes.
+        self._cut_short = not ends or any(
+            isinstance(end, Cancelled) or (isinstance(end, Failed) and end.kind in _BY_THE_HOST)
+            for end in ends
+        )
+        super().__init__(
+            self.prompt, None, {"config": False, "on_event": on_event, "max_store_bytes": limit}, result_type
+        )
+
+    @property
+    def run_id(self) -> str:
+        return self._record.id
+
+    def _bind(self) -> tuple[dict[str | None, Model], list[Model]]:
+        return {}, []
+
+    def _inherited(self, inputs: RunInputs) -> RunInputs:
+        return self._record.inputs
+
+    async def _result(self, perform: Perform) -> Result:
+        try:
+            self._driver = driver = Driver(
+                self.prompt,
+                self.inputs,
+                _refuse,
+                store=self._store,
+                max_tool_calls=1,
+                listener=self._listener,
+                recall=self._feed,
+            )
+            if self._cancellation is not None or (self._cut_short and self._playback.exhausted):
+                driver.cancel()
+            return self._concluded(self._checked(await driver.drive()))
+        except PromptlangError as error:
+            raise self._furnish(error) from None
+
+    def _feed(self, pending: Pending) -> list[Input]:
+        playback = self._playback
+        given = playback(pending)
+        if self._cut_short and playback.exhausted:
+            # Now, as the step after the last answer may be the endless loop that the run was ended in.
+            assert self._driver is not None
+            self._driver.cancel()
+        elif not given and playback.waiting:
+            raise _unanswered(next(iter(playback.waiting.values())))
+        return given
+
+    def _checked(self, outcome: Outcome) -> Outcome:
+        recorded = self._outcome
+        if self._cancellation is not None or (isinstance(outcome, Failed) and outcome.kind == "Diverged"):
+            return outcome
+        self._playback.check_end()
+        if recorded is None:
+            if isinstance(outcome, Cancelled):
+                raise RunCancelled(f"the record ends here, as the run is {self._record.status}")
+            return outcome
+        if self._cut_short and isinstance(outcome, Cancelled):
+            return recorded
+        if _gist(outcome) != _gist(recorded):
+            raise diverged(f"it gives {contrast(_gist(outcome), _gist(recorded))}")
+        return outcome
+
+
+def _gist(outcome: Outcome) -> object:
+    match outcome:
+        case Completed(text, var, output):
+            return {"result": text, "output": output, "var": var}
+        case Failed(kind, message):
+            return {"error": kind, "message": message}
+    return "a cancel"
+
+
+async def _refuse(effect: Effect, store_of: Callable[[int], ToolStore]) -> Answer:
+    raise _unanswered(effect)
+
+
+def _unanswered(effect: Effect) -> PromptlangError:
+    return diverged(f"it waits for {described(effect)}, to which the run had no answer", effect)

@@ -1,0 +1,169 @@
+"""Goes on with a recorded run, asking only for what it has not been given."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Unpack
+
+from promptlang.api.execution import Execution
+from promptlang.api.options import Options
+from promptlang.api.restoring import original_file, restored
+from promptlang.api.result import Result, T
+from promptlang.api.running import wait_for
+from promptlang.api.settings import SettingsFile
+from promptlang.api.spending import priced
+from promptlang.engine import Outcome, PluginInfo, RunInputs
+from promptlang.errors import PromptlangError
+from promptlang.host.prices import Tariff
+from promptlang.host.usage import RunUsage
+from promptlang.journal import tariffs
+from promptlang.journal.database import Journal, RunRecord
+from promptlang.journal.history import billed, history
+from promptlang.journal.recall import Choice, Recall
+from promptlang.journal.records import Entry
+
+
+async def aresume(
+    run: str,
+    *,
+    unfinished: Choice | None = None,
+    result_type: type[T] | None = None,
+    **options: Unpack[Options],
+) -> Result[T]:
+    """Go on with a run of `journal`, or of the default one. `run` is an id, a unique prefix or `last`.
+
+    The run's settings hold unless they are given. Objects, such as `tools` and `operator`, must be given
+    again. `unfinished` decides on the calls that were cut short and are not safe to repeat.
+    """
+    return await Resumption(run, options, unfinished, result_type).result()
+
+
+def resume(
+    run: str,
+    *,
+    unfinished: Choice | None = None,
+    result_type: type[T] | None = None,
+    **options: Unpack[Options],
+) -> Result[T]:
+    """Do as `aresume` does, and wait."""
+    return wait_for(Resumption(run, options, unfinished, result_type))
+
+
+def open_journal(journal: object) -> Journal:
+    """The journal that a `journal=` argument names, where none means the default one."""
+    if journal is None or journal is True:
+        return Journal()
+    if not isinstance(journal, str | os.PathLike):
+        raise PromptlangError("Configuration", f"journal should be a file's path, not {journal!r:.80}")
+    return Journal(journal)
+
+
+class Resumption(Execution):
+    """A further attempt of a recorded run."""
+
+    def __init__(
+        self, run: str, options: Options, unfinished: Choice | None = None, result_type: object = None
+    ) -> None:
+        if unfinished not in (None, "repeat", "fail"):
+            message = f"unfinished should be 'repeat' or 'fail', not {unfinished!r:.80}"
+            raise PromptlangError("Configuration", message)
+        for name in ("input", "seed", "reuse"):
+            if options.get(name) is not None:
+                raise PromptlangError("Configuration", f"a resume cannot take {name}=; start a new run")
+        with open_journal(options.get("journal")) as journal:
+            record = journal.find(run)
+            self.prompt, self._first, self._recorded = record.prompt(), record.inputs, record.settings
+        self._unfinished = unfinished
+        self._file = original_file(self._recorded, options)
+        if missing := sorted(self._first.schemas.keys() - (options.get("schemas") or {}).keys()):
+            message = f"the run had the schemas {', '.join(missing)}: resume it from Python, with schemas="
+            raise PromptlangError("Configuration", message)
+        options = options | {"journal": journal.path, "input": self._first.input}
+        super().__init__(self.prompt, self._first.args, options, result_type)
+        assert self.journal is not None
+        # The next resume looks for what was withheld where this one did.
+        settings = self.journal.settings
+        settings.pop("config", None)
+        if self._file is not None and self._file.trusted:
+            settings["config"] = os.path.abspath(self._file.path)
+        if "cwd" in self._recorded:
+            settings["cwd"] = self._recorded["cwd"]
+
+    def _settings_file(self, options: Options) -> SettingsFile:
+        # The round cap may have come from the environment.
+        rounds = {"tool_max_rounds": self._first.limits.tool_max_rounds}
+        if self.prompt.frontmatter.tool_max_rounds is not None:
+            rounds = {}
+        return restored(rounds | self._recorded, self._file, options)
+
+    def _inherited(self, inputs: RunInputs) -> RunInputs:
+        first = self._first
+        return replace(inputs, seed=first.seed, started_at=first.started_at, execution=first.execution)
+
+    def _prepare(self) -> None:
+        assert self.journal is not None
+        recorder = self.journal.open(self.inputs.execution)
+        # Read under the lock, as another process may have taken the run further since it was found.
+        with Journal(self.journal.path) as journal:
+            record = journal.find(self.inputs.execution)
+            entries = record.entries(None)
+            outcomes = {attempt.number: attempt.outcome for attempt in record.attempts}
+        self._count_earlier(entries)
+        present = self.inputs.plugins
+        self.inputs = replace(self.inputs, plugins=tuple(_as_first_seen(present, record)))
+
+        def on_recall(effect: int, answer: Entry) -> None:
+            recorder.catching_up = not recall.live
+            recorder.recalled(effect, answer)
+
+        def on_live() -> None:
+            recorder.catching_up = False
+            recorder.commit()
+
+        self.recall = recall = Recall(
+            history(entries, outcomes),
+            repeatable={tool.id for plugin in present for tool in plugin.tools if tool.repeatable},
+            unfinished=self._unfinished,
+            on_recall=on_recall,
+            on_live=on_live,
+        )
+
+    def _count_earlier(self, entries: list[Entry]) -> None:
+        at = self.inputs.started_at
+        known = {
+            tariff.name: tariff
+            for row in entries
+            if row.kind == tariffs.KIND
+            for tariff in tariffs.unpack_tariffs(row.value, at)
+        }
+        known |= {tariff.name: tariff for tariff in self._rounds.tariffs.values()}
+        tries = list(billed(entries))
+        for name in {request.model or "" for request, _ in tries}:
+            known[name] = priced(known.get(name) or Tariff(name, name, at), self.settings)
+        for request, answer in tries:
+            self._rounds.count_earlier(request.value, known[request.model or ""], answer)
+
+    def usage(self) -> RunUsage:
+        """What all attempts have spent."""
+        own = super().usage()
+        return replace(self._rounds.earlier.total(self._rounds.meter), reused=own.reused)
+
+    def end_record(self, ending: Outcome | BaseException) -> None:
+        if self.journal is not None:
+            self.journal.end(ending, super().usage())
+
+
+def _as_first_seen(plugins: tuple[PluginInfo, ...], record: RunRecord) -> Iterator[PluginInfo]:
+    """Describe each plugin as the run knew it, or a reworded tool would change every request that shows it."""
+    known = {
+        plugin.name: plugin
+        for attempt in record.attempts
+        for plugin in attempt.inputs.plugins
+        if plugin.problem is None
+    }
+    for plugin in plugins:
+        old = known.get(plugin.name)
+        if old and not plugin.problem and {t.id for t in old.tools} <= {t.id for t in plugin.tools}:
+            yield replace(plugin, tools=old.tools)
+        else:
+            yield plugin
