@@ -15,12 +15,12 @@ from promptlang.errors import PromptlangError, RunCancelled
 from promptlang.host.parking import Question
 from promptlang.host.prices import Tariff
 from promptlang.host.usage import RunUsage
-from promptlang.journal import tariffs
-from promptlang.journal import storelog
+from promptlang.journal import storelog, tariffs
 from promptlang.journal.database import default_path
 from promptlang.journal.questions import record_questions
 from promptlang.journal.recorder import Recorder
 from promptlang.journal.records import JournalError, Status
+from promptlang.journal.spending import pack_usage
 from promptlang.journal.store import JournalledStore
 from promptlang.journal.storetape import Tape
 
@@ -67,7 +67,7 @@ class Journalling:
         return recorder
 
     def store(self, store: Store, max_bytes: int | None) -> Store:
-        """Give the store for the engine to use. One that the run made for itself in memory has `max_bytes`."""
+        """Give the store for the engine to use. One that the run made in memory has `max_bytes`."""
         assert self.recorder is not None
         if max_bytes is not None and isinstance(store, MemoryStore):
             if self.recorder.attempt == 1:
@@ -98,7 +98,7 @@ class Journalling:
             return
         try:
             outcome = _outcome(ending)
-            recorded = recorder.finish(outcome, usage.as_dict(), self.status)
+            recorded = recorder.finish(outcome, pack_usage(usage), self.status)
             if not recorded and not (isinstance(outcome, Failed) and outcome.kind == "Journal"):
                 logger.warning("the end of this run is not on record: %s", recorder.failure)
         finally:

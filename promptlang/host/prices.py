@@ -47,6 +47,11 @@ class Tariff:
     url: str | None = field(default=None, repr=False)
     given: Rates | None = None
 
+    @property
+    def needs_lookup(self) -> bool:
+        """Whether `tiers` has yet to load the table of prices."""
+        return "tiers" not in vars(self) and self.given is None and (self.url or "").startswith("https://")
+
     @cached_property
     def tiers(self) -> tuple[Rates, ...]:
         """The rates, for the largest requests first. There are none if the price is unknown."""

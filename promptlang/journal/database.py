@@ -46,9 +46,14 @@ def prompt_digest(data: bytes) -> str:
 class Journal:
     """The journal at a path, or the default one. Only recording a run makes the file."""
 
+    _file: File | None = None
+
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = Path(default_path() if path is None else path).absolute()
-        self._file: File | None = None
+
+    def __del__(self) -> None:
+        if self._file is not None:
+            self._file.abandon()
 
     def __enter__(self) -> Self:
         return self

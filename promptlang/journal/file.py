@@ -41,6 +41,7 @@ COMMIT;
 
 _open: dict[str, "File"] = {}
 _opening = threading.Lock()
+_abandoned: list["File"] = []
 _inherited: list["File"] = []
 
 
@@ -105,6 +106,8 @@ class File:
     def share(path: str) -> "File":
         """Open the journal at a path, making it if there is none."""
         with _opening, explained(path, "open"):
+            while _abandoned:
+                _abandoned.pop()._leave()
             real = os.path.realpath(path)
             if real not in _open:
                 _open[real] = File(real)
@@ -113,10 +116,17 @@ class File:
 
     def release(self) -> None:
         with _opening:
-            self._users -= 1
-            if not self._users and _open.get(self.path) is self:
-                del _open[self.path]
-                self._closing.close()
+            self._leave()
+
+    def abandon(self) -> None:
+        """Release later. The garbage collector may call this in a thread that holds the lock for it."""
+        _abandoned.append(self)
+
+    def _leave(self) -> None:
+        self._users -= 1
+        if not self._users and _open.get(self.path) is self:
+            del _open[self.path]
+            self._closing.close()
 
     def rows(self, query: str, values: Sequence[Any] = ()) -> list[Any]:
         with self._guard, explained(self.path, "read"):

@@ -1,10 +1,11 @@
 """What a journal holds, as its readers see it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from promptlang.engine import Outcome, RunInputs
 from promptlang.errors import PromptlangError
+from promptlang.journal.spending import unpack_usage
 
 Status: TypeAlias = Literal["running", "interrupted", "completed", "failed", "cancelled", "parked"]
 """A run that has no end on record is `running` while its lock is held, and else `interrupted`."""
@@ -52,7 +53,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """One start or resume of a run, counted from 1. `usage` is `RunUsage.as_dict()` of its own spending."""
+    """One start or resume of a run, counted from 1."""
 
     number: int
     started: float
@@ -61,4 +62,9 @@ class Attempt:
     inputs: RunInputs
     settings: dict[str, Any]
     outcome: Outcome | None
-    usage: dict[str, Any] | None
+    _usage: dict[str, Any] | None = field(repr=False)
+
+    @property
+    def usage(self) -> dict[str, Any] | None:
+        """`RunUsage.as_dict()` of what this attempt alone spent, if its end is on record."""
+        return self._usage and unpack_usage(self._usage, self.inputs.started_at)
