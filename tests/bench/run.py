@@ -22,11 +22,11 @@ METRICS = {"wall_s": "Wall seconds", "cpu_s": "CPU seconds", "peak_rss_mb": "Pea
 Sample = dict[str, float]
 
 OURS = {
-    "promptlang": {"hello", "chain", "fanout", "loop", "steps"},
+    "promptlang": {"hello", "chain", "durable", "fanout", "loop", "steps"},
     "promptlang_cli": {"hello"},
 }
 PEERS = {
-    "langgraph": {"hello", "chain", "fanout", "loop", "steps"},
+    "langgraph": {"hello", "chain", "durable", "fanout", "loop", "steps"},
     "pydantic_ai": {"hello", "chain", "fanout", "loop", "steps"},
     "openai_agents": {"hello", "chain", "fanout", "loop"},
 }
@@ -45,6 +45,7 @@ class Case:
 CASES = {
     "hello": Case("hello", 1),
     "chain-200": Case("chain", 200),
+    "durable-200": Case("durable", 200),
     "fanout-1000": Case("fanout", 1000),
     "fanout-1000-wide": Case("fanout", 1000, latency=0.05, concurrency=256),
     "loop-20": Case("loop", 20),
@@ -121,13 +122,13 @@ def children_cpu() -> float:
 def run_once(driver: str, case: Case, url: str | None) -> Sample:
     """Run a driver in a new process. It checks its own result, apart from the command line."""
     command, env = command_of(driver, case, url), environment(url)
-    # An empty folder holds no settings file.
+    # An empty folder holds no settings file, and takes the command's journal.
     with TemporaryDirectory() as folder:
         wall, cpu = time.perf_counter(), children_cpu()
         try:
             done = subprocess.run(
                 command,
-                env=env,
+                env={**env, "XDG_STATE_HOME": folder},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,

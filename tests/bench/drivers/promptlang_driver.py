@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from harness import Job
@@ -50,8 +51,13 @@ async def hello(model: Any, _: Job) -> str:
     return await run("hello", harness.FIRST_PROMPT, model=model)
 
 
-async def chain(model: Any, job: Job) -> str:
-    return await run("chain", {"text": harness.FIRST_PROMPT, "calls": job.n}, model=model)
+async def chain(model: Any, job: Job, journal: str | None = None) -> str:
+    return await run("chain", {"text": harness.FIRST_PROMPT, "calls": job.n}, model=model, journal=journal)
+
+
+async def durable(model: Any, job: Job) -> str:
+    with TemporaryDirectory() as folder:
+        return await chain(model, job, f"{folder}/run.db")
 
 
 async def fanout(model: Any, job: Job) -> Any:
@@ -68,4 +74,4 @@ async def steps(model: Any, job: Job) -> int:
 
 if __name__ == "__main__":
     workloads = {"hello": hello, "chain": chain, "fanout": fanout, "loop": loop, "steps": steps}
-    harness.main("promptlang", connect, workloads)
+    harness.main("promptlang", connect, {**workloads, "durable": durable})
