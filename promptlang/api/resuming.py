@@ -1,10 +1,11 @@
 """Goes on with a recorded run, asking only for what it has not been given."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Unpack
 
+from promptlang.api.answering import prime
 from promptlang.api.execution import Execution
 from promptlang.api.options import Options
 from promptlang.api.restoring import original_file, restored
@@ -14,7 +15,9 @@ from promptlang.api.settings import SettingsFile
 from promptlang.api.spending import priced
 from promptlang.engine import Outcome, PluginInfo, RunInputs
 from promptlang.errors import PromptlangError
+from promptlang.host.parking import park
 from promptlang.host.prices import Tariff
+from promptlang.host.registry import INPUT_BROKER
 from promptlang.host.usage import RunUsage
 from promptlang.journal import tariffs
 from promptlang.journal.database import Journal, RunRecord
@@ -26,6 +29,7 @@ from promptlang.journal.records import Entry
 async def aresume(
     run: str,
     *,
+    answers: Mapping[str, str | bool] | None = None,
     unfinished: Choice | None = None,
     result_type: type[T] | None = None,
     **options: Unpack[Options],
@@ -34,19 +38,21 @@ async def aresume(
 
     The run's settings hold unless they are given. Objects, such as `tools` and `operator`, must be given
     again. `unfinished` decides on the calls that were cut short and are not safe to repeat.
+    `answers` has those to the questions that the run was parked with, by id.
     """
-    return await Resumption(run, options, unfinished, result_type).result()
+    return await Resumption(run, options, unfinished, result_type, answers).result()
 
 
 def resume(
     run: str,
     *,
+    answers: Mapping[str, str | bool] | None = None,
     unfinished: Choice | None = None,
     result_type: type[T] | None = None,
     **options: Unpack[Options],
 ) -> Result[T]:
     """Do as `aresume` does, and wait."""
-    return wait_for(Resumption(run, options, unfinished, result_type))
+    return wait_for(Resumption(run, options, unfinished, result_type, answers))
 
 
 def open_journal(journal: object) -> Journal:
@@ -62,7 +68,12 @@ class Resumption(Execution):
     """A further attempt of a recorded run."""
 
     def __init__(
-        self, run: str, options: Options, unfinished: Choice | None = None, result_type: object = None
+        self,
+        run: str,
+        options: Options,
+        unfinished: Choice | None = None,
+        result_type: object = None,
+        answers: Mapping[str, str | bool] | None = None,
     ) -> None:
         if unfinished not in (None, "repeat", "fail"):
             message = f"unfinished should be 'repeat' or 'fail', not {unfinished!r:.80}"
@@ -73,7 +84,14 @@ class Resumption(Execution):
         with open_journal(options.get("journal")) as journal:
             record = journal.find(run)
             self.prompt, self._first, self._recorded = record.prompt(), record.inputs, record.settings
-        self._unfinished = unfinished
+            was_parked = any(attempt.status == "parked" for attempt in record.attempts)
+        if (
+            was_parked
+            and options.get("operator") is None
+            and INPUT_BROKER not in (options.get("services") or ())
+        ):
+            options = options | {"operator": park}
+        self._unfinished, self._answers = unfinished, answers
         self._file = original_file(self._recorded, options)
         if missing := sorted(self._first.schemas.keys() - (options.get("schemas") or {}).keys()):
             message = f"the run had the schemas {', '.join(missing)}: resume it from Python, with schemas="
@@ -107,6 +125,7 @@ class Resumption(Execution):
         with Journal(self.journal.path) as journal:
             record = journal.find(self.inputs.execution)
             entries = record.entries(None)
+            prime(self._guards.answers, record, recorder, self._answers)
             outcomes = {attempt.number: attempt.outcome for attempt in record.attempts}
         self._count_earlier(entries)
         present = self.inputs.plugins
