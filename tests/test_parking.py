@@ -147,6 +147,6 @@ def test_the_command_asks_a_parked_runs_question(script):
 
 
 def test_a_timer_does_not_keep_a_run_from_parking(script):
-    main = "return tasks.join({tasks.spawn('### Arm')}, {timeout = 600})[1].text"
+    main = "return tasks.join({tasks.spawn('### Arm')}, {timeout = 600})[1].result"
     run = parked(promptlang.run, script(main, "return input.ask()", ASKS), operator=later, timeout=10)
     assert resume(run, {run.questions[0].id: "x"}).text == "x"
