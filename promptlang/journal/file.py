@@ -18,8 +18,10 @@ RUN_SPAN = 1 << 32
 
 BUSY_SECONDS = 10.0
 
+# One transaction, so that neither a crash nor another process meets a file without its marks.
 _SCHEMA = f"""
-BEGIN IMMEDIATE;
+BEGIN;
+PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 CREATE TABLE prompts (digest TEXT PRIMARY KEY, data TEXT NOT NULL);
@@ -148,7 +150,7 @@ class File:
     def _set_up(self) -> None:
         db = self._db
         if db.execute("PRAGMA page_count").fetchone()[0] == 0:
-            db.executescript(f"PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL; {_SCHEMA}")
+            db.executescript(f"PRAGMA synchronous = OFF; {_SCHEMA}")
         # The header in the file may be behind the one in the write-ahead log.
         marks = (db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version"))
         _check_marks(self.path, *marks)
