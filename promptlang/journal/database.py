@@ -1,6 +1,7 @@
 """Opens a journal, and finds, reads and deletes its runs."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,9 @@ SELECT runs.number, id, name, file, prompt, last.number, last.status, last.ended
 FROM runs LEFT JOIN attempts AS last
     ON last.run = runs.number AND last.number = (SELECT max(number) FROM attempts WHERE run = runs.number)
 """
+_NEWEST = "ORDER BY runs.number DESC LIMIT ?"
+
+logger = logging.getLogger("promptlang")
 
 
 def default_path() -> Path:
@@ -77,13 +81,19 @@ class Journal:
         return self._file
 
     def runs(self, limit: int | None = None) -> list["RunRecord"]:
-        """The runs, newest first."""
-        return self._select("ORDER BY runs.number DESC LIMIT ?", [-1 if limit is None else limit])
+        """The runs, newest first. One whose heading is damaged is left out, with a warning."""
+        records = []
+        for row in self._rows(_NEWEST, [-1 if limit is None else limit]):
+            try:
+                records.append(RunRecord(self, row))
+            except JournalError as error:
+                logger.warning("%s", error.message)
+        return records
 
     def find(self, run: str) -> "RunRecord":
         """The run with this id or unique prefix of one, or the newest for `last`."""
         if run == "last":
-            found = self.runs(1)
+            found = self._select(_NEWEST, [1])
         elif run and run.isprintable():
             found = self._select("WHERE id >= ? AND id < ? ORDER BY id LIMIT 6", [run, run + "\U0010ffff"])
         else:
@@ -119,9 +129,12 @@ class Journal:
         return deleted
 
     def _select(self, clause: str, values: Sequence[Any]) -> list["RunRecord"]:
+        return [RunRecord(self, row) for row in self._rows(clause, values)]
+
+    def _rows(self, clause: str, values: Sequence[Any]) -> list[Any]:
         if self._file is None and not os.path.lexists(self.path):
             return []
-        return [RunRecord(self, row) for row in self.file.rows(_RUNS + clause, values)]
+        return self.file.rows(_RUNS + clause, values)
 
 
 class RunRecord:
