@@ -6,7 +6,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -206,6 +206,29 @@ def test_processes_share_the_default_journal(folder, echo_server, state_folder):
     assert [run.wait() for run in runs] == [0, 0, 0]
     with Journal(state_folder / "promptlang" / "journal.db") as journal:
         assert sorted(run.outcome.text for run in journal.runs()) == ["echo: a", "echo: b"]
+
+
+def test_processes_may_make_a_journal_at_once(tmp_path):
+    code = (
+        "import sys; from promptlang.journal.recorder import Recorder\n"
+        "for line in sys.stdin: Recorder(line.strip(), sys.argv[1]).close(); print(flush=True)"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        makers = [
+            stack.enter_context(subprocess.Popen([sys.executable, "-c", code, n], **pipes)) for n in "abc"
+        ]
+        for turn in range(30):
+            for maker in makers:
+                print(tmp_path / f"{turn}.db", file=maker.stdin, flush=True)
+            assert [maker.stdout.readline() for maker in makers] == ["\n"] * 3
+
+
+def test_deleting_runs_gives_space_back(script, path):
+    promptlang.run(script("return models.infer(('a'):rep(500000))"), model=Model(), journal=path)
+    with Journal(path) as journal:
+        journal.delete("last")
+    assert path.stat().st_size < 100_000
 
 
 def test_a_runs_lock_dies_with_its_process(folder, echo_server, path):

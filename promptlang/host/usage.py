@@ -117,7 +117,7 @@ class Meter:
         return account
 
     def total(self, *others: "Meter") -> RunUsage:
-        """The usage so far, with that of `others`, which later requests leave as it is. Any thread may ask."""
+        """The usage so far, with that of `others`. Later requests leave it as it is. Any thread may ask."""
         accounts = [each for meter in (self, *others) for each in list(meter._accounts.values())]
         return summed([replace(each, reported=each.reported.copy()) for each in accounts if each.requests])
 
