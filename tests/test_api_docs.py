@@ -13,7 +13,16 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 @pytest.mark.parametrize(
     "page",
-    ["python.md", "command-line.md", "settings.md", "faults.md", "usage.md", "reuse.md", "architecture.md"],
+    [
+        "python.md",
+        "command-line.md",
+        "settings.md",
+        "faults.md",
+        "usage.md",
+        "journal.md",
+        "reuse.md",
+        "architecture.md",
+    ],
 )
 def test_examples(page, folder, echo_server, monkeypatch):
     """A fence with a title is saved, Python is run, and a console's command must print its lines."""

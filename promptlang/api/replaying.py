@@ -18,6 +18,7 @@ from promptlang.engine import (
     Outcome,
     Pending,
     RunInputs,
+    Stop,
     ToolStore,
     events,
 )
@@ -77,6 +78,8 @@ class Replay(Execution):
             isinstance(end, Cancelled) or (isinstance(end, Failed) and end.kind in _BY_THE_HOST)
             for end in ends
         )
+        # The step after the last answer may be an endless loop that the run was ended in.
+        self._may_spin = self._cut_short and not isinstance(self._outcome, Failed | Completed)
         super().__init__(
             self.prompt, None, {"config": False, "on_event": on_event, "max_store_bytes": limit}, result_type
         )
@@ -102,7 +105,7 @@ class Replay(Execution):
                 listener=self._listener,
                 recall=self._feed,
             )
-            if self._cancellation is not None or (self._cut_short and self._playback.exhausted):
+            if self._cancellation is not None or (self._may_spin and self._playback.exhausted):
                 driver.cancel()
             return self._concluded(self._checked(await driver.drive()))
         except PromptlangError as error:
@@ -111,11 +114,11 @@ class Replay(Execution):
     def _feed(self, pending: Pending) -> list[Input]:
         playback = self._playback
         given = playback(pending)
-        if self._cut_short and playback.exhausted:
-            # Now, as the step after the last answer may be the endless loop that the run was ended in.
+        if self._cut_short and playback.exhausted and (self._may_spin or not given):
             assert self._driver is not None
             self._driver.cancel()
-        elif not given and playback.waiting:
+            return given or [Stop()]  # with no input, the driver would start what is waiting
+        if not given and playback.waiting:
             raise _unanswered(next(iter(playback.waiting.values())))
         return given
 

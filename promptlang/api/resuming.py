@@ -173,7 +173,7 @@ class Resumption(Execution):
 
 
 def _as_first_seen(plugins: tuple[PluginInfo, ...], record: RunRecord) -> Iterator[PluginInfo]:
-    """Describe each plugin as the run knew it, or a reworded tool would change every request that shows it."""
+    """Describe plugins as the run knew them, or a reworded tool would change each request that shows it."""
     known = {
         plugin.name: plugin
         for attempt in record.attempts

@@ -7,6 +7,10 @@ from promptlang.errors import PromptlangError
 
 # These come of the prompt or its arguments, which a resume keeps.
 _HOPELESS = ("Parse", "Version", "Determinism")
+_LEADS = {
+    "Budget": "To go on, add a higher limit to",
+    "Unfinished": "To go on, add your choice to",
+}
 
 
 def resume_advice(execution: Execution, output: str | None, error: PromptlangError | None) -> str | None:
@@ -27,5 +31,5 @@ def resume_advice(execution: Execution, output: str | None, error: PromptlangErr
         words += ["--journal", execution.journal.path]
     if output is not None:
         words += ["--output", output]
-    lead = "To go on with a higher limit, add its flag to" if error and error.kind == "Budget" else "To go on"
+    lead = _LEADS.get(error.kind if error else "", "To go on")
     return f"{lead}: {shlex.join(words)}"

@@ -54,10 +54,10 @@ def history(entries: Iterable[Entry], outcomes: Mapping[int, Outcome | None]) ->
                 outcome = outcomes.get(attempt) if last[key.task] is row else None
                 stands = _stands(row, effects[row.effect].value, outcome)
                 # An answer that moved to another key must not be given out under both.
-                if (former := places.pop(origin(row), None)) in past.answers and former:
-                    if origin(past.answers[former]) == origin(row):
-                        del past.answers[former]
-                        past.failed.add(former)
+                former = places.pop(origin(row), key)
+                if former in past.answers and origin(past.answers[former]) == origin(row):
+                    del past.answers[former]
+                    past.failed.add(former)
                 if stands:
                     past.answers[key], places[origin(row)] = row, key
                     past.failed.discard(key)

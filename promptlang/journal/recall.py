@@ -7,6 +7,7 @@ Two rules hold. Answers come one at a time in their recorded order, so every rac
 is given twice.
 """
 
+import json
 from collections import deque
 from collections.abc import Callable, Collection
 from heapq import heappop, heappush
@@ -25,12 +26,12 @@ class UnfinishedCalls(PromptlangError):
     """These tool `calls` started and never landed, and are not safe to repeat. The caller must choose."""
 
     def __init__(self, calls: list[ToolRequest]) -> None:
-        names = ", ".join(sorted({call.tool for call in calls}))
-        count = "a call" if len(calls) == 1 else f"{len(calls)} calls"
+        shown = "".join(f"\n  {call.tool} {json.dumps(call.arguments):.200}" for call in calls)
+        count = "a tool call" if len(calls) == 1 else f"{len(calls)} tool calls"
         super().__init__(
             "Unfinished",
-            f"{count} of {names} had started when the run stopped, and may have taken effect. Check, then "
-            "resume with --unfinished repeat or --unfinished fail (from Python, unfinished=)",
+            f"{count} had started when the run stopped, and may have taken effect. Check, then "
+            f"resume with --unfinished repeat or --unfinished fail (from Python, unfinished=):{shown}",
         )
         self.calls = tuple(calls)
 
@@ -97,9 +98,11 @@ class Recall:
             heappush(
                 self._queue, (self._ranks.get(answer.key, len(self._past.script)), answer.seq, effect.id)
             )
-        elif isinstance(effect, ToolRequest) and key in self._past.in_doubt:
-            if self._unfinished != "repeat" and effect.tool not in self._repeatable:
-                self._in_doubt[effect.id] = effect
+        elif isinstance(effect, ToolRequest) and key in self._past.in_doubt and not self._may_repeat(effect):
+            self._in_doubt[effect.id] = effect
+
+    def _may_repeat(self, call: ToolRequest) -> bool:
+        return self._unfinished == "repeat" or call.tool in self._repeatable
 
     def _retried(self, key: Key) -> Entry | None:
         """The reply that a prompt got by sending a failed request again, which is paid for."""
