@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from pydantic import BaseModel, field_validator
 
 import promptlang
-from promptlang import PromptlangError, ToolContext, ToolError, ToolOutput
+from promptlang import PromptlangError, ToolContext, ToolError
 from promptlang.cli import main
 from promptlang.engine import ModelFailure, ModelInfo, ModelReply, ToolCall, Usage
 from promptlang.journal.database import Journal
@@ -55,7 +55,6 @@ def exported(prompt, args=None, **options):
     except PromptlangError as error:
         case = export()
         assert case.expect.error == error.kind
-        print(error)
     else:
         case = export()
         assert case.expect.result == result.text
@@ -110,7 +109,7 @@ def test_races_and_timeouts(script, seed):
     for n = 1, 4 do
       local first = tasks.join_any(all, {timeout = 0.001 * n})
       seen[n] = 'timeout'
-      for i, task in ipairs(all) do if task == first then seen[n] = i table.remove(all, i) break end end
+      for i, task in ipairs(all) do if first and task.task == first.task then seen[n] = i table.remove(all, i) break end end
     end
     for _, task in ipairs(all) do tasks.cancel(task) end
     return table.concat(seen, ' ')"""
@@ -118,9 +117,26 @@ def test_races_and_timeouts(script, seed):
     assert len(case.expect.result.split()) == 4
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_timers_that_overtake_each_other(script, seed):
+    lua = """
+    local slow = tasks.spawn('### Arm')
+    local polls = 0
+    while not tasks.join_any({slow}, {timeout = 0.0001}) do polls = polls + 1 end
+    return polls"""
+    arm = """
+    local busy = tasks.spawn('#### Busy')
+    tasks.join({busy}, {timeout = 0.01})
+    tasks.cancel(busy)"""
+    source = script(lua, arm).source + "#### Busy\n```lua\nwhile true do models.infer('busy') end\n```\n"
+    case = exported(promptlang.parse(source), model=Model(seed=seed))
+    # Real polls take longer than they ask for, so the clock alone would give another count.
+    assert int(case.expect.result) > 0
+
+
 TRICKY = [
     *"no on null ~ 1e3 0o7 0x1F 1_000 .inf 12:30 2001-01-01 = << &a *a !t #c - ? {a} [b] 007".split(),  # noqa: SIM905
-    *("a: b", "a #b", " lead", "trail ", "\n", "a\n", "a\n\n", "\n a", " a\nb", "a \nb", "a\r\nb", "\ta"),
+    *("a: b", "a #b", " lead", "trail ", "a\n \n", "a\n", "a\n\n", "\n a", " a\nb", "a \nb", "a\r\nb", "\ta"),
     *(
         "\x00\x1b[31m",
         "a\x85b",
@@ -143,13 +159,15 @@ def test_text_that_yaml_would_misread(script):
 
 
 def test_structured_output_and_the_operator(script):
-    def spaced() -> ToolOutput:
+    def spaced() -> dict:
         """Spaced."""
-        return ToolOutput('{"n":  1.50}', trusted=True, structured=True)
+        return {"n": 1.5, "1": ["no", None]}
 
     lua = "return tools.call('crm/spaced').n .. tools.call('user-input/ask', {question = 'Sure?'})"
     prompt = script(lua, front="plugins: [crm, user-input]")
-    case = exported(prompt, tools={"crm/spaced": spaced}, operator=lambda question: "yes")
+    case = exported(
+        prompt, tools={"crm/spaced": promptlang.tool(spaced, trusted=True)}, operator=lambda question: "yes"
+    )
     assert (case.expect.result, case.operator[0].reply) == ("1.5yes", "yes")
 
 
