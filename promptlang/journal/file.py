@@ -59,6 +59,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parent)
 
 
+class NoRoom(JournalError):
+    """A write failed, as it does on a full disk."""
+
+
 def damaged(path: str, cause: object) -> JournalError:
     return JournalError(f"the journal {path} is damaged ({cause}); move it away, or name another")
 
@@ -84,7 +88,8 @@ def explained(path: str, verb: str) -> Iterator[None]:
             sqlite3.SQLITE_IOERR: "disk I/O error; the disk may be full",
             sqlite3.SQLITE_BUSY: f"another program has kept it locked for {BUSY_SECONDS:g} s",
         }
-        raise JournalError(f"cannot {verb} the journal {path}: {causes.get(code, error)}") from None
+        kind = NoRoom if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) else JournalError
+        raise kind(f"cannot {verb} the journal {path}: {causes.get(code, error)}") from None
 
 
 class File:

@@ -34,7 +34,7 @@ from promptlang.host.recording import Unrecorded
 from promptlang.journal.codec import dumps, tagged
 from promptlang.journal.database import Journal, prompt_digest
 from promptlang.journal.effects import Packer
-from promptlang.journal.file import RUN_SPAN, File, explained
+from promptlang.journal.file import RUN_SPAN, File, NoRoom, explained
 from promptlang.journal.log import checksum
 from promptlang.journal.records import Entry, JournalError, Key, Status
 
@@ -255,13 +255,17 @@ class Recorder:
         if self.failure is None:  # else the driver tries again when it matters
             self.commit()
 
-    def _write(self) -> None:
+    def _write(self, *, squeeze: bool = True) -> None:
         self.before_write()
         try:
             with self._file.transaction() as db:
                 number = self._insert(db)
         except JournalError as error:
             self.failure = error.message
+            if squeeze and self._end and isinstance(error, NoRoom):
+                # The last chance for paid answers. The write-ahead log is mostly old copies of a few pages.
+                self._file.compact()
+                self._write(squeeze=False)
             return
         self._number, self._start, self._end, self._rows = number, None, None, []
         if not self._unencodable:
