@@ -109,7 +109,9 @@ def test_races_and_timeouts(script, seed):
     for n = 1, 4 do
       local first = tasks.join_any(all, {timeout = 0.001 * n})
       seen[n] = 'timeout'
-      for i, task in ipairs(all) do if first and task.task == first.task then seen[n] = i table.remove(all, i) break end end
+      for i, task in ipairs(all) do
+        if first and task.task == first.task then seen[n] = i table.remove(all, i) break end
+      end
     end
     for _, task in ipairs(all) do tasks.cancel(task) end
     return table.concat(seen, ' ')"""
