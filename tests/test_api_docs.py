@@ -1,5 +1,6 @@
 """Runs the examples in the pages on Python, the command line and settings."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 DOCS = Path(__file__).parent.parent / "docs"
+RUN_ID = re.compile(r"\b[0-9a-f]{16}\b")
 
 
 @pytest.mark.parametrize(
@@ -41,6 +43,6 @@ def test_examples(page, folder, echo_server, monkeypatch):
                 line, _, printed = code.removeprefix("$ ").partition("\n")
                 command = [sys.executable, "-m", *shlex.split(line)]
                 done = subprocess.run(command, capture_output=True, text=True, timeout=30)
-                assert done.stderr + done.stdout == printed
+                assert RUN_ID.sub("ID", done.stderr + done.stdout) == RUN_ID.sub("ID", printed)
                 examples += 1
     assert examples

@@ -94,7 +94,7 @@ def test_a_failure_shows_its_line(save):
     save("local n = 1\nerror('no good', 0)")
     status, out, err = cli()
     assert (status, out) == (1, "")
-    assert err.startswith("p.md:12: Lua error: ") and err.endswith("  12 | error('no good', 0)\n")
+    assert err.startswith("p.md:12: Lua error: ") and "  12 | error('no good', 0)\nTo go on: " in err
 
 
 def test_a_parse_error_points_at_its_column(folder):
@@ -148,7 +148,9 @@ def test_an_output_that_fails_late_goes_to_standard_output(save, folder, echo_se
 @pytest.mark.parametrize("work", BUSY)
 def test_a_timeout_ends_any_lua(save, work):
     save(BUSY[work])
-    assert cli("--timeout", "0.1") == (1, "", "p.md: Cancelled: the run timed out after 0.1 s\n")
+    status, out, err = cli("--timeout", "0.1")
+    assert (status, out) == (1, "")
+    assert err.startswith("p.md: Cancelled: the run timed out after 0.1 s\nTo go on: promptlang resume ")
 
 
 class Terminal:
