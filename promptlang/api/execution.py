@@ -121,7 +121,7 @@ class Execution:
         if store is None and settings.store is not None:
             store = Path(settings.store)
         self._store = _store(store, settings.max_store_bytes)
-        self._store_limit = None if self._store is store else settings.max_store_bytes
+        self._in_memory = not isinstance(store, Store | os.PathLike)
         self._listener = _both(follower, _guarded(options.get("on_event")))
         self._trace = _trace(prompt, self.inputs.execution, models)
         if self._trace is not None:
@@ -162,6 +162,13 @@ class Execution:
     def _prepare(self) -> None:
         """Called with the run's lock held and its plugins ready, before the attempt is on record."""
 
+    def _seed_store(self, files: Mapping[str, str]) -> None:
+        self._store = _store(files, self.settings.max_store_bytes)
+
+    def _redo(self, effect: int, operation: str, arguments: tuple[str | int | None, ...]) -> None:
+        assert self._driver is not None
+        self._driver.redo(effect, operation, arguments)
+
     async def result(self) -> Result:
         """Run the prompt, once, on the running event loop."""
         if self._trace is None:
@@ -179,10 +186,10 @@ class Execution:
                 await self._take_plugins()
             if self._cancellation is None:
                 self.inputs = await informed(self.inputs, self._prompt, self._models)
+            self._prepare()
             store = self._store
             if self.journal is not None:
-                store = self.journal.store(store, self._store_limit)
-            self._prepare()
+                store = self.journal.store(store, in_memory=self._in_memory)
             recorder = None if self.journal is None else self.journal.begin(self._prompt, self.inputs)
             if self.journal is not None:
                 self.journal.note_prices(self._rounds.tariffs.values())
@@ -199,6 +206,8 @@ class Execution:
             if self._cancellation is not None:
                 self._driver.cancel()
             outcome = await self._driver.drive()
+            if self.journal is not None and not isinstance(outcome, Cancelled):
+                self.journal.go_live()  # a resume may end before it has caught up
             if isinstance(outcome, Failed) and outcome.kind == PARKED:
                 if self.journal is not None:
                     self.journal.park(self._driver.questions)

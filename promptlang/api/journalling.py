@@ -66,15 +66,20 @@ class Journalling:
             raise JournalError(str(recorder.failure))
         return recorder
 
-    def store(self, store: Store, max_bytes: int | None) -> Store:
-        """Give the store for the engine to use. One that the run made in memory has `max_bytes`."""
+    def store(self, store: Store, *, in_memory: bool) -> Store:
+        """Give the store for the engine to use. One `in_memory` is the run's own, and not a host's."""
         assert self.recorder is not None
-        if max_bytes is not None and isinstance(store, MemoryStore):
+        if in_memory and isinstance(store, MemoryStore):
             if self.recorder.attempt == 1:
-                storelog.record_seed(self.recorder, store, max_bytes)
+                storelog.record_seed(self.recorder, store)
             return store
         self.host_store = storelog.journalled(store, self.recorder, self.tape)
         return self.host_store
+
+    def go_live(self) -> None:
+        """End a resume's catch-up on a host's store."""
+        if self.host_store is not None and self.tape is not None:
+            self.host_store.go_live()
 
     def note_prices(self, prices: Iterable[Tariff]) -> None:
         if self.recorder is not None:

@@ -25,6 +25,7 @@ from promptlang.engine import (
 from promptlang.errors import PromptlangError, RunCancelled
 from promptlang.host.driver import Driver, Perform
 from promptlang.host.protocols import Model
+from promptlang.journal import storelog
 from promptlang.journal.playback import Playback, contrast, described, diverged
 
 # Failures that the host decides, so that the engine alone does not come to them.
@@ -71,7 +72,9 @@ class Replay(Execution):
             self.prompt: Prompt = record.prompt()
             self._entries, self._outcome = record.entries(), record.outcome
             limit = record.settings.get("max_store_bytes")
-        self._playback = Playback(self._entries)
+            files = storelog.seed(record)
+            played = storelog.replaying_store(record)
+        self._playback = Playback(self._entries, self._redo)
         ends = [row.value.outcome for row in self._entries if isinstance(row.value, events.RunEnded)]
         # A record that the engine did not end by itself is played as far as it goes.
         self._cut_short = not ends or any(
@@ -83,6 +86,8 @@ class Replay(Execution):
         super().__init__(
             self.prompt, None, {"config": False, "on_event": on_event, "max_store_bytes": limit}, result_type
         )
+        self._seed_store(files or {})
+        self._played = played if files is None else None
 
     @property
     def run_id(self) -> str:
@@ -100,25 +105,30 @@ class Replay(Execution):
                 self.prompt,
                 self.inputs,
                 _refuse,
-                store=self._store,
+                store=self._played or self._store,
                 max_tool_calls=1,
                 listener=self._listener,
                 recall=self._feed,
             )
             if self._cancellation is not None or (self._may_spin and self._playback.exhausted):
                 driver.cancel()
-            return self._concluded(self._checked(await driver.drive()))
+            try:
+                outcome = await driver.drive()
+            finally:
+                if self._played is not None:
+                    self._store = self._played.files()
+            return self._concluded(self._checked(outcome))
         except PromptlangError as error:
             raise self._furnish(error) from None
 
     def _feed(self, pending: Pending) -> list[Input]:
         playback = self._playback
         given = playback(pending)
+        assert self._driver is not None
         if self._cut_short and playback.exhausted and (self._may_spin or not given):
-            assert self._driver is not None
             self._driver.cancel()
             return given or [Stop()]  # with no input, the driver would start what is waiting
-        if not given and playback.waiting:
+        if not given and playback.waiting and not self._driver.decided:
             raise _unanswered(next(iter(playback.waiting.values())))
         return given
 

@@ -19,11 +19,12 @@ from promptlang.host.parking import park
 from promptlang.host.prices import Tariff
 from promptlang.host.registry import INPUT_BROKER
 from promptlang.host.usage import RunUsage
-from promptlang.journal import tariffs
+from promptlang.journal import storelog, tariffs
 from promptlang.journal.database import Journal, RunRecord
 from promptlang.journal.history import billed, history
 from promptlang.journal.recall import Choice, Recall
 from promptlang.journal.records import Entry
+from promptlang.journal.tooluses import ToolUses
 
 
 async def aresume(
@@ -127,25 +128,45 @@ class Resumption(Execution):
             entries = record.entries(None)
             prime(self._guards.answers, record, recorder, self._answers)
             outcomes = {attempt.number: attempt.outcome for attempt in record.attempts}
+            self._take_store(record)
         self._count_earlier(entries)
         present = self.inputs.plugins
         self.inputs = replace(self.inputs, plugins=tuple(_as_first_seen(present, record)))
 
+        journalling, past = self.journal, history(entries, outcomes)
+        uses = ToolUses(entries, past, self._redo)
+
         def on_recall(effect: int, answer: Entry) -> None:
             recorder.catching_up = not recall.live
+            uses.before_answer(effect, answer)
             recorder.recalled(effect, answer)
 
         def on_live() -> None:
+            journalling.go_live()
             recorder.catching_up = False
             recorder.commit()
 
         self.recall = recall = Recall(
-            history(entries, outcomes),
+            past,
+            on_issue=uses.issued,
+            on_stop=uses.before_stop,
             repeatable={tool.id for plugin in present for tool in plugin.tools if tool.repeatable},
             unfinished=self._unfinished,
             on_recall=on_recall,
             on_live=on_live,
         )
+
+    def _take_store(self, record: RunRecord) -> None:
+        assert self.journal is not None
+        files = storelog.seed(record)
+        if files is None and self._in_memory:
+            raise PromptlangError("Configuration", "the run was given a Store object: resume it with store=")
+        if files is None:
+            self.journal.tape = storelog.resuming_tape(record)
+        elif self._in_memory:
+            self._seed_store(files)
+        else:
+            raise PromptlangError("Configuration", "the run's store is in memory, so it cannot take another")
 
     def _count_earlier(self, entries: list[Entry]) -> None:
         at = self.inputs.started_at

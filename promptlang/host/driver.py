@@ -26,6 +26,7 @@ from promptlang.engine import (
     RunInputs,
     Stop,
     Store,
+    StoreError,
     Timer,
     ToolRequest,
     ToolStore,
@@ -109,6 +110,17 @@ class Driver:
         """Drop what the run is waiting for now, and let it go on."""
         self._on_loop(self._queue_stop)
 
+    @property
+    def decided(self) -> bool:
+        """Whether the run has come to its end, whatever it is given next."""
+        return self._run.decided
+
+    def redo(self, effect: int, operation: str, arguments: Arguments) -> None:
+        """Between steps, use the store as a call did that is not being made again."""
+        if effect in self._held:
+            with suppress(StoreError):  # the call was refused this, too
+                getattr(self._call_store(effect), operation)(*arguments)
+
     async def _steps(self) -> Outcome:
         step = self._run.step
         while True:
@@ -128,7 +140,7 @@ class Driver:
             if self._run.decided:
                 continue
             self._dispatch(result if self._recorder is None and self._recall is None else self._sift(result))
-            if self._inbox:
+            if self._inbox or self._run.decided:
                 continue
             if self._over_budget is not None:  # only now, so that the run has had every reply that landed
                 self._run.end(self._over_budget)
@@ -158,7 +170,12 @@ class Driver:
             if not isinstance(each, Stop):
                 held.pop(each[0], None)
             self._land(each)
-        if given or self._unrecorded() or (self._parked and self._parked.keys() - pending.withdrawn):
+        if (
+            given
+            or self.decided
+            or self._unrecorded()
+            or (self._parked and self._parked.keys() - pending.withdrawn)
+        ):
             return Pending((), pending.withdrawn)
         self._held = {}
         return Pending(tuple(held.values()), pending.withdrawn)
@@ -231,7 +248,7 @@ class Driver:
                 self._wake()
 
         def current() -> ToolStore | None:
-            return self._run.tool_store(effect) if effect in self._out else None
+            return self._run.tool_store(effect) if effect in self._out or effect in self._held else None
 
         def note(operation: str, arguments: Arguments) -> None:
             if self._recorder is not None:

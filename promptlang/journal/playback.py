@@ -7,15 +7,17 @@ from promptlang.engine import Effect, Input, ModelRequest, Pending, Stop, Timer,
 from promptlang.errors import PromptlangError
 from promptlang.journal.effects import Keys
 from promptlang.journal.records import Entry
+from promptlang.journal.tooluses import KIND, Redo, in_playing_order
 
 
 class Playback:
     """Show it each `Pending`, and step with what it gives. It raises `Diverged` errors, and does no I/O."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[Entry], redo: Redo = lambda *use: None) -> None:
         rows = list(entries)
+        self._redo = redo
         self._expected = {row.effect: row for row in rows if row.kind == "effect"}
-        self._inputs = deque(row for row in rows if row.kind in ("answer", "stop"))
+        self._inputs = deque(in_playing_order(rows))
         self._keys = Keys()
         self._seen: set[int] = set()
         self.waiting: dict[int, Effect] = {}
@@ -36,7 +38,9 @@ class Playback:
                 return [Stop()]
             if row.effect not in self._seen:
                 raise _absent(self._expected[row.effect].value)
-            if self.waiting.pop(row.effect, None):
+            if row.kind == KIND:
+                self._redo(row.effect, row.value["operation"], tuple(row.value["arguments"]))
+            elif self.waiting.pop(row.effect, None):
                 return [(row.effect, row.value)]
         return []
 

@@ -40,7 +40,8 @@ class Recall:
     """The recorded answers for one rerun. `repeatable` has the ids of the tools that are safe to repeat.
 
     `on_recall` hears of each effect's id and the row that is about to answer it. `on_live` is called once,
-    when nothing more can be recalled and effects are about to start.
+    when nothing more can be recalled and effects are about to start. `on_issue` hears of each effect's key and
+    id, and `on_stop` of each recorded stop that is about to be given.
     """
 
     def __init__(
@@ -51,10 +52,13 @@ class Recall:
         unfinished: Choice | None = None,
         on_recall: Callable[[int, Entry], object] = lambda effect, answer: None,
         on_live: Callable[[], object] = lambda: None,
+        on_issue: Callable[[Key, int], object] = lambda key, effect: None,
+        on_stop: Callable[[], object] = lambda: None,
     ) -> None:
         self.live = False
         self._past, self._repeatable, self._unfinished = past, repeatable, unfinished
         self._on_recall, self._on_live = on_recall, on_live
+        self._on_issue, self._on_stop = on_issue, on_stop
         self._keys = Keys()
         self._unused = dict(past.answers)
         self._ranks = {row.key: rank for rank, row in enumerate(past.script)}
@@ -76,6 +80,8 @@ class Recall:
             self._matched.pop(withdrawn, None)
             self._in_doubt.pop(withdrawn, None)
         if (given := self._next()) is not None:
+            if isinstance(given, Stop):
+                self._on_stop()
             return [given]
         self._position = None
         if self._in_doubt:
@@ -90,6 +96,7 @@ class Recall:
 
     def _match(self, effect: Effect) -> None:
         key = self._keys.key(effect)
+        self._on_issue(key, effect.id)
         answer = self._unused.pop(key, None)
         if answer is None and isinstance(effect, ModelRequest):
             answer = self._retried(key) or self._restated(effect)

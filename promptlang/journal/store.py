@@ -102,12 +102,8 @@ class JournalledStore:
 
     def children(self, directory: str) -> Mapping[str, Kind]:
         key, listings = directory + "/", self._picture.listings
-        if (
-            self._real is not None
-            and self._tape
-            and key not in listings
-            and not self._tape.first_listing_holds(key)
-        ):
+        reordered = self._tape is not None and key not in listings and not self._tape.first_listing_holds(key)
+        if reordered and self._real is not None:
             self._live("children", key)
         if (real := self._source("children", key, lambda: key in listings)) is not None:
             found = dict(self._asked("children", key, lambda: real.children(directory)))
@@ -115,6 +111,9 @@ class JournalledStore:
                 old = listings.get(key, {})
                 added = {name: kind for name, kind in found.items() if old.get(name) != kind}
                 self._learn(StoreListed(key, self._at[key], added, tuple(sorted(old.keys() - found.keys()))))
+        elif reordered:  # a replay has redone a dropped call's changes sooner than the run made them
+            for path in {each for changed in self._changed for each in (changed, *parents(changed))}:
+                self._picture.place(path, self._picture.kinds.get(path))
         return listings[key]
 
     def write(self, path: str, text: str) -> None:
@@ -160,11 +159,11 @@ class JournalledStore:
     def _intent(self, operation: Change, path: str, text: str) -> StoreChanging:
         """Record what a change will replace, and describe it."""
         picture, made = self._picture, []
-        if self.kind(path) is None and operation != "delete":
-            for directory in parents(path):
-                if picture.kinds.get(directory) == "directory" or self.kind(directory) is not None:
-                    break
-                made.append(directory)
+        self.kind(path)
+        if operation != "delete":
+            # Every directory, so that what is recorded does not depend on the order of concurrent changes.
+            unsure = [each for each in parents(path) if picture.kinds.get(each) != "directory"]
+            made = [each for each in unsure if self.kind(each) is None]
         if picture.kinds[path] == "file" and path not in picture.texts and path not in self._unreadable:
             try:
                 self._read(path)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
-from promptlang.engine import Failed, MemoryStore, Store
+from promptlang.engine import Failed, Store
 from promptlang.journal import storerows
 from promptlang.journal.codec import build, tagged
 from promptlang.journal.database import RunRecord
@@ -32,40 +32,39 @@ def journalled(real: Store, recorder: Recorder, tape: Tape | None = None) -> Jou
     return store
 
 
-def record_seed(recorder: Recorder, files: Mapping[str, str], max_bytes: int) -> None:
+def record_seed(recorder: Recorder, files: Mapping[str, str]) -> None:
     """Record what an in-memory store starts with. All that happens to it afterwards follows from the log."""
-    recorder.add("store_seed", {"files": dict(files), "max_bytes": max_bytes})
+    recorder.add("store_seed", {"files": dict(files)})
 
 
-def seed(record: RunRecord) -> MemoryStore | None:
-    """The in-memory store as the run started with it, or None if the store was a host's."""
+def seed(record: RunRecord) -> dict[str, str] | None:
+    """The files that the in-memory store started with, or None if the store was a host's."""
     for entry in record.entries(None):
         if entry.kind == "store_seed":
-            return MemoryStore(entry.value["files"], max_bytes=entry.value["max_bytes"])
+            return dict(entry.value["files"])
     return None
 
 
 def resuming_tape(record: RunRecord) -> Tape:
-    """What a resume catches up on. A failure of the store that ended the run is left off, to be tried again."""
+    """What a resume catches up on. A store failure that ended the run is left off, to be tried again."""
     numbers = range(record.attempt, 0, -1)
     tape = latest(_rows(record, number) for number in numbers)
     if isinstance(outcome := record.outcome, Failed) and outcome.kind == "Vfs":
         rows = [row for row in _rows(record, record.attempt) if not isinstance(row, StoreUsed)]
         if rows and isinstance(rows[-1], StoreFailed):
-            tape.uses -= 1
+            tape.forget(rows[-1])
     return tape
 
 
-def replaying_store(record: RunRecord) -> Store:
-    """The store for a replay of the last attempt, which touches nothing outside memory."""
-    memory = seed(record)
-    return JournalledStore(None, Tape(_rows(record, record.attempt))) if memory is None else memory
+def replaying_store(record: RunRecord) -> JournalledStore:
+    """A host's store for a replay of the last attempt, which touches nothing outside memory."""
+    return JournalledStore(None, Tape(_rows(record, record.attempt)))
 
 
 def starting_files(record: RunRecord) -> dict[str, str]:
     """The files with which an in-memory store takes the run the same way."""
     memory = seed(record)
-    return storerows.starting_files(_rows(record, record.attempt)) if memory is None else dict(memory)
+    return storerows.starting_files(_rows(record, record.attempt)) if memory is None else memory
 
 
 def _rows(record: RunRecord, attempt: int) -> Iterator[StoreRow]:

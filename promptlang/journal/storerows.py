@@ -149,15 +149,15 @@ class Picture:
     def change(self, operation: Change, path: str, text: str) -> None:
         if operation == "delete":
             self.texts.pop(path, None)
-            self._place(path, None)
+            self.place(path, None)
             return
         if operation == "write" or self.kinds.get(path) is None:
             self.texts[path] = Text(text)
         elif path in self.texts:
             self.texts[path].append(text)
-        self._place(path, "file")
+        self.place(path, "file")
         for directory in parents(path):
-            self._place(directory, "directory")
+            self.place(directory, "directory")
 
     def fingerprint(self, path: str) -> str:
         if path in self.texts:
@@ -171,7 +171,7 @@ class Picture:
             return Text(text).digest()
         return self.texts[path].digest(text) if path in self.texts else UNREAD
 
-    def _place(self, path: str, kind: Kind | None) -> None:
+    def place(self, path: str, kind: Kind | None) -> None:
         self.kinds[path] = kind
         directory, _, name = path.rpartition("/")
         if (listing := self.listings.get(directory + "/")) is not None:

@@ -87,8 +87,15 @@ class Tape:
         self.queues[tried.change.path].popleft()
         _file_above(self._played, tried)
 
+    def forget(self, failure: StoreFailed) -> None:
+        """Take off a failure that was the last use of the store."""
+        queue = self.queues[failure.path]
+        if queue and failure == (queue[-1].end if isinstance(queue[-1], Tried) else queue[-1]):
+            queue.pop()
+            self.uses -= 1
+
     def first_listing_holds(self, key: str) -> bool:
-        """Whether a directory's first listing came after just those changes below it that have been played."""
+        """Whether a directory's first listing followed just those changes below it that have been played."""
         position = self._first_listed.get(key, 0)
         return sorted(self._played[key]) == [each for each in self._below[key] if each < position]
 
