@@ -115,7 +115,8 @@ def test_the_starting_files_are_those_before_any_change(script, files):
 
 def test_failures_of_the_real_store_replay(script, files):
     (files / "binary").write_bytes(b"\xff")
-    lua = "return select(2, pcall(store.read, 'binary')).reason .. select(2, pcall(store.write, 'x', '')).reason"
+    lua = """return select(2, pcall(store.read, 'binary')).reason
+    .. select(2, pcall(store.write, 'x', '')).reason"""
     promptlang.run(script(lua), store=DirectoryStore(files, read_only=True), journal="j.db")
     assert promptlang.replay("last", journal="j.db").text == "not_utf8permission_denied"
 
@@ -161,7 +162,8 @@ def test_a_call_dropped_by_a_failure_that_is_tried_again_writes_once(script, fil
         await asyncio.sleep(0 if (files / "late").exists() else 60)
         return ""
 
-    arm = "if item == 1 then return tools.call('t/slow', {}) end tools.call('t/note', {text = ''}) store.read('late')"
+    arm = """if item == 1 then return tools.call('t/slow', {}) end
+    tools.call('t/note', {text = ''}) store.read('late')"""
     prompt = script("tasks.fanout('### Arm', {1, 2})", arm, TOOLS)
     tools = {"t/slow": promptlang.tool(slow, repeatable=True), **noting()}
     with pytest.raises(promptlang.PromptlangError, match="no such file"):

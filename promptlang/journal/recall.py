@@ -40,8 +40,8 @@ class Recall:
     """The recorded answers for one rerun. `repeatable` has the ids of the tools that are safe to repeat.
 
     `on_recall` hears of each effect's id and the row that is about to answer it. `on_live` is called once,
-    when nothing more can be recalled and effects are about to start. `on_issue` hears of each effect's key and
-    id, and `on_stop` of each recorded stop that is about to be given.
+    when nothing more can be recalled and effects are about to start. `on_issue` hears of each effect's key
+    and id, and `on_stop` of each recorded stop that is about to be given.
     """
 
     def __init__(
