@@ -6,9 +6,10 @@ thread, and the main thread only waits.
 
 import os
 import sys
-import threading
 from concurrent.futures import wait
 from contextlib import suppress
+from math import inf
+from time import monotonic
 from typing import NoReturn
 
 from promptlang.api.execution import Execution
@@ -17,6 +18,8 @@ from promptlang.api.running import in_background
 
 # How long a cancelled run gets to end by itself.
 GRACE_SECONDS = 0.5
+# The system may give Ctrl-C to any thread. Python then raises it only when the main thread next wakes.
+_WAKE_SECONDS = 0.1
 
 
 class Stuck(Exception):
@@ -30,8 +33,10 @@ def watched(execution: Execution) -> Result:
     """Run to the end. Raises what the run raises, KeyboardInterrupt, or `Stuck`."""
     future = in_background(execution)
     timeout = execution.settings.timeout
+    deadline = inf if timeout is None else monotonic() + timeout + GRACE_SECONDS
     try:
-        wait([future], None if timeout is None else min(timeout + GRACE_SECONDS, threading.TIMEOUT_MAX))
+        while not future.done() and (left := deadline - monotonic()) > 0:
+            wait([future], min(left, _WAKE_SECONDS))
     except KeyboardInterrupt:
         with suppress(KeyboardInterrupt):  # a second Ctrl-C cuts the grace short
             execution.cancel()
