@@ -36,7 +36,9 @@ def restored(recorded: Mapping[str, Any], file: SettingsFile | None, options: Op
         extra = filed.get("approve", [])
         values["approve"] = [*dict.fromkeys(kept["approve"] + ([extra] if isinstance(extra, str) else extra))]
     for name in recorded.get("withheld", ()):
-        if not name.endswith("api_key") and not _supplied(name, values, options):
+        # The provider's variable may stand in for a key, but must not go to an address that had its own.
+        own_address = name == "api_key" and "base_url" in values and options.get("base_url") is None
+        if (own_address or not name.endswith("api_key")) and not _supplied(name, values, options):
             raise PromptlangError(
                 "Configuration",
                 f"the run had a setting {name} that a journal does not keep: give it again, "
@@ -59,12 +61,12 @@ def _merged(filed: Mapping[str, Any], kept: Mapping[str, Any]) -> dict[str, Any]
 
 def _supplied(name: str, values: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
     table, _, rest = name.partition(".")
-    if table in ("model", "base_url"):
+    if table in ("model", "base_url", "api_key"):
         path = name.split(".")
         if options.get(table) is not None:
             return True
         new = provider_of(options.get("model"))
-        if table == "base_url" and new not in (None, provider_of(values.get("model"))):
+        if table != "model" and new not in (None, provider_of(values.get("model"))):
             return True  # the address was another provider's
         if name == "model":  # an object, for which no file's model may stand in
             return False
