@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 
 import promptlang
 from promptlang.cli import main
+from promptlang.host.parking import park
 from promptlang.journal import Follower, Journal, Tree, prune, tree_of
 
 FANOUT = "return table.concat(tasks.fanout('### Arm', {'a', 'b'}), ',')"
@@ -161,3 +162,12 @@ def test_the_manual(folder, echo_server):
                 done = CliRunner().invoke(main, shlex.split(line)[2:])
                 assert (done.exit_code, words(done.stdout)) == (0, words(printed))
     assert (folder / "again.cases.yaml").exists()
+
+
+def test_a_parked_run_is_not_shown_as_failed(script, tmp_path):
+    prompt = script("return input.ask('Name?')", front="plugins: [user-input]")
+    with pytest.raises(promptlang.RunParked):
+        promptlang.run(prompt, journal=tmp_path / "j.db", operator=park)
+    with Journal(tmp_path / "j.db") as journal:
+        run = journal.find("last")
+        assert (run.status, {node.state for node in tree_of(run).nodes}) == ("parked", {"cancelled"})

@@ -106,7 +106,8 @@ class Tree:
                 if isinstance(outcome, Completed):
                     self._end(self.root, "done", time, outcome.text)
                 elif isinstance(outcome, Failed):
-                    self._end(self.root, "failed", time, f"{outcome.kind}: {outcome.message}")
+                    state: State = "cancelled" if outcome.kind == "Parked" else "failed"
+                    self._end(self.root, state, time, f"{outcome.kind}: {outcome.message}")
             case events.SectionStarted(entry=entry) if task in self._stacks:
                 self._stacks[task].append(self._open(event, "section", event.origin.section, entry, time))
             case events.SectionEnded(how=how) if len(self._stacks.get(task, ())) > 1:
