@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import AsyncIterator, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, Generic, Unpack
 
 from promptlang.api.execution import Execution
@@ -13,6 +13,9 @@ from promptlang.api.options import Args, Options, Source
 from promptlang.api.result import Result, T
 from promptlang.engine.events import Event
 from promptlang.host.usage import RunUsage
+
+# The system may give Ctrl-C to any thread. Python then raises it only when the main thread next wakes.
+WAKE_SECONDS = 0.1
 
 
 async def arun(
@@ -37,7 +40,10 @@ def wait_for(execution: Execution) -> Result:
     if not _loop_is_running():
         return _on_new_loop(execution)
     try:
-        return in_background(execution).result()
+        future = in_background(execution)
+        while not wait([future], WAKE_SECONDS).done:
+            pass
+        return future.result()
     except KeyboardInterrupt:  # it must leave nothing running
         execution.cancel()
         execution.close_plugins()

@@ -72,7 +72,8 @@ def scrubber(settings: Settings, env: Mapping[str, str]) -> Callable[[str], str]
     @cache
     def secrets() -> list[str]:
         tables = [settings.model, *settings.models.values()]
-        sources = [settings, *(each for each in tables if isinstance(each, ModelSettings))]
+        sources: list[Settings | ModelSettings] = [settings]
+        sources += [each for each in tables if isinstance(each, ModelSettings)]
         values = [
             [
                 (each.api_key, each.base_url, env.get(getattr(each, "api_key_env", "") or ""))

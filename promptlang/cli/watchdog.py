@@ -14,12 +14,10 @@ from typing import NoReturn
 
 from promptlang.api.execution import Execution
 from promptlang.api.result import Result
-from promptlang.api.running import in_background
+from promptlang.api.running import WAKE_SECONDS, in_background
 
 # How long a cancelled run gets to end by itself.
 GRACE_SECONDS = 0.5
-# The system may give Ctrl-C to any thread. Python then raises it only when the main thread next wakes.
-_WAKE_SECONDS = 0.1
 
 
 class Stuck(Exception):
@@ -36,7 +34,7 @@ def watched(execution: Execution) -> Result:
     deadline = inf if timeout is None else monotonic() + timeout + GRACE_SECONDS
     try:
         while not future.done() and (left := deadline - monotonic()) > 0:
-            wait([future], min(left, _WAKE_SECONDS))
+            wait([future], min(left, WAKE_SECONDS))
     except KeyboardInterrupt:
         with suppress(KeyboardInterrupt):  # a second Ctrl-C cuts the grace short
             execution.cancel()

@@ -138,6 +138,6 @@ def unpack(data: dict[str, Any], effect_at: Callable[[int], Any]) -> Effect:
             else:
                 messages.append(build(Message, span))
         whole["messages"] = tuple(messages)
-    blanks = {name: () if name in ("messages", "tools") else {} for name in whole}
+    blanks: dict[str, object] = {name: () if name in ("messages", "tools") else {} for name in whole}
     effect: Effect = replace(untagged(data | blanks), **whole)
     return effect

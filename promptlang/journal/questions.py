@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from promptlang.engine import Dropped, events
-from promptlang.host.approval import Gate
 from promptlang.host.parking import Question
 from promptlang.journal.database import RunRecord
 from promptlang.journal.recorder import Recorder
@@ -39,6 +38,8 @@ def open_questions(run: RunRecord) -> list[dict[str, Any]]:
 
 def approved_calls(run: RunRecord) -> set[Key]:
     """The calls that started though they needed approval, which they must therefore have had."""
+    from promptlang.host.approval import Gate  # only a resume needs it
+
     gates = {each.number: Gate(each.settings.get("approve"), None, None) for each in run.attempts}
     effects, approved = {}, set()
     for entry in run.entries(None):

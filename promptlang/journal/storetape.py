@@ -9,7 +9,6 @@ from typing import TypeAlias
 from promptlang.engine import Store, StoreError
 from promptlang.engine.paths import parents
 from promptlang.errors import PromptlangError
-from promptlang.host.directory import DirectoryStore
 from promptlang.journal.storerows import (
     ABSENT,
     DIRECTORY,
@@ -145,27 +144,30 @@ def plan(real: Store, tape: Tape, picture: Picture, changed: set[str]) -> Rewind
         for tried in changes:
             for directory in tried.change.made:
                 unplayed.setdefault(directory, [])
+    from promptlang.host.directory import DirectoryStore  # only a resume needs it
+
     if isinstance(real, DirectoryStore):
-        for path, changes in unplayed.items():
-            if path in restoring or (changes and changes[-1].end is None):
+        for path, tries in unplayed.items():
+            if path in restoring or (tries and tries[-1].end is None):
                 real.discard_drafts(path)
     # One missing file may have been moved on purpose, by a tool even. An empty store is a new one.
     lost = changed if changed and not real.children("") else set()
-    paths, foreign = {}, set()
+    paths = {}
+    foreign: set[str] = set()
     for path in sorted(picture.kinds.keys() | unplayed.keys()):
-        target, changes = wanted.fingerprint(path), unplayed.get(path)
-        if changes is None and target in (UNREAD, DIRECTORY) and path not in lost:
+        target, undone = wanted.fingerprint(path), unplayed.get(path)
+        if undone is None and target in (UNREAD, DIRECTORY) and path not in lost:
             continue
         found, text = _look(real, path)
-        if target == UNREAD and changes is not None:
-            _check_unread(path, found, changes)
+        if target == UNREAD and undone is not None:
+            _check_unread(path, found, undone)
         elif found == target:
             continue
-        elif changes is None and path not in lost:
+        elif undone is None and path not in lost:
             logger.warning("the store's %r has changed since the run stopped, and is left as it is", path)
             if found not in (ABSENT, DIRECTORY):
                 foreign.add(path)
-        elif found in (ABSENT, DIRECTORY, *tape.left[path]) or _is_torn(text, target, changes or ()):
+        elif found in (ABSENT, DIRECTORY, *tape.left[path]) or _is_torn(text, target, undone or ()):
             paths[path] = target
             if target == DIRECTORY:  # so that the next resume clears it up, if this one dies
                 paths[f"{path}/{_PROP}"] = Text("").digest()
