@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, Self, TypedDict
+from typing import Literal, Self
 
 from promptlang.dispatch.history import History
+from promptlang.dispatch.shapes import Standing
 from promptlang.errors import PromptlangError
 
 Limit = Literal["activity_cap", "delivery_budget"]
@@ -22,7 +23,7 @@ class Settings:
 
     @classmethod
     def from_env(cls, env: Mapping[str, str]) -> Self:
-        """Read the settings. One out of range goes to the nearest end, and one that is no number is an error."""
+        """Read the settings. One out of range goes to the nearest end. One that is no number is an error."""
         default = cls()
         return cls(
             _setting(env, "BATCH_HEADROOM_FRACTION", default.headroom, 0, 1),
@@ -45,16 +46,6 @@ def _setting(env: Mapping[str, str], name: str, default: Fraction, low: int, hig
         raise PromptlangError(
             "Configuration", f"{name} must be a number from {low} to {high}, not {text!r}"
         ) from None
-
-
-class Standing(TypedDict):
-    """Where a scope stands. It has no `budget_chars` until it has stated its window."""
-
-    activities: int
-    max_activities: int
-    delivered_chars: int
-    budget_chars: int | None
-    may_continue: bool
 
 
 class Refusal(Standing):

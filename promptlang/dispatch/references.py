@@ -97,8 +97,8 @@ def _digest(content: str | list[Any]) -> str:
 class Composer:
     """Composes one delivery. Afterwards `chars` is its charge and `holds` what it gave, both for its row.
 
-    `held` is what the scope held before, and is empty for a `full` delivery. `place` says where a later marker
-    sends the worker to look, such as "activity 2, round 1". A repeat within one delivery is given again.
+    `held` is what the scope held before, and is empty for a `full` delivery. `place` says where a later
+    marker sends the worker, such as "activity 2, round 1". A repeat within one delivery is given again.
     """
 
     def __init__(self, sections: Sections, held: Mapping[str, str], place: str) -> None:
@@ -107,7 +107,7 @@ class Composer:
         self._sections, self._held, self._place = sections, held, place
 
     def messages(self, messages: Iterable[Message]) -> list[dict[str, Any]]:
-        """Each has `role` and `content`, which is text, or a list of parts and markers to be read in order."""
+        """Each has `role` and `content`, which is text, or a list of parts and markers in order."""
         return [self._message(each, f"message {number}") for number, each in enumerate(messages, 1)]
 
     def tools(self, tools: Iterable[OfferedTool]) -> list[dict[str, Any]]:
@@ -167,7 +167,7 @@ class Composer:
 
     def _part(self, part: dict[str, Any], name: str) -> list[Any]:
         if part["type"] != "text":
-            self.chars += len(_json(part["image_url"]))
+            self.chars += len(part["image_url"]["url"])
             return [part]
         pieces = self._text(part["text"], name)
         return [part] if isinstance(pieces, str) else pieces
