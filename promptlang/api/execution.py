@@ -60,6 +60,9 @@ logger = logging.getLogger("promptlang")
 class Execution:
     """A run that is checked and ready. Making one opens nothing, and needs no event loop."""
 
+    _asks_in_turn = True
+    _on_rest: Callable[[], object] | None = None
+
     def __init__(
         self,
         source: Source,
@@ -86,7 +89,7 @@ class Execution:
         models, self._opened = self._bind()
         self._models = models
         _check_types(options)
-        self._guards = Guards(options, settings)
+        self._guards = Guards(options, settings, in_turn=self._asks_in_turn)
         self._hosting = Hosting(
             prompt.frontmatter.plugins,
             settings,
@@ -122,12 +125,12 @@ class Execution:
             store = Path(settings.store)
         self._store = _store(store, settings.max_store_bytes)
         self._in_memory = not isinstance(store, Store | os.PathLike)
-        self._listener = _both(follower, _guarded(options.get("on_event")))
+        self._listener = both(follower, guarded(options.get("on_event")))
         self._trace = _trace(prompt, self.inputs.execution, models)
         if self._trace is not None:
             self._listener = self._trace.before(self._listener)
         if self.journal is not None:  # first, as it may refuse the start of a tool call
-            self._listener = _both(self.journal.hear, self._listener)
+            self._listener = both(self.journal.hear, self._listener)
         objection = None if schemas is None else schemas.objection
         self._rounds = rounds_of(models, settings, self.inputs.started_at, objection, self._listener)
         self._reusing: Reusing | None = None
@@ -202,6 +205,7 @@ class Execution:
                 listener=self._listener,
                 recorder=recorder,
                 recall=self.recall,
+                on_rest=self._on_rest,
             )
             if self._cancellation is not None:
                 self._driver.cancel()
@@ -423,13 +427,13 @@ def _store(given: Store | Mapping[str, str] | os.PathLike[str] | None, max_bytes
     return store
 
 
-def _both(first: Listener | None, second: Listener | None) -> Listener | None:
+def both(first: Listener | None, second: Listener | None) -> Listener | None:
     if first is None or second is None:
         return first or second
     return lambda event: (first(event), second(event))
 
 
-def _guarded(listener: Listener | None) -> Listener | None:
+def guarded(listener: Listener | None) -> Listener | None:
     """Keep a listener's exceptions from the run. Only the first is logged, as there may be one an event."""
     if listener is None:
         return None
@@ -437,7 +441,7 @@ def _guarded(listener: Listener | None) -> Listener | None:
         raise PromptlangError("Configuration", "on_event should be a plain function, and not an async one")
     logged = False
 
-    def guarded(event: Event) -> None:
+    def hear(event: Event) -> None:
         nonlocal logged
         try:
             listener(event)
@@ -446,4 +450,4 @@ def _guarded(listener: Listener | None) -> Listener | None:
                 logger.exception("on_event raised an exception; the run goes on")
             logged = True
 
-    return guarded
+    return hear

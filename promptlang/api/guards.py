@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Guards:
     """Who a run can ask, and which calls must wait for a yes."""
 
-    def __init__(self, options: Options, settings: Settings) -> None:
+    def __init__(self, options: Options, settings: Settings, *, in_turn: bool = True) -> None:
         services = dict(options.get("services") or {})
         operator, approver = options.get("operator"), options.get("approver")
         self.answers = answers = Answers()
@@ -27,7 +27,7 @@ class Guards:
             if operator is None:
                 broker = Services(services).get(INPUT_BROKER, Broker)
             else:
-                broker = Broker(operator, answers)
+                broker = Broker(operator, answers, in_turn=in_turn)
             services[INPUT_BROKER] = broker
         self.services = Services(services)
         self.gate: Gate | None = None

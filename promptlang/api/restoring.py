@@ -8,7 +8,7 @@ from promptlang.api.options import Options
 from promptlang.api.settings import FILE_NAME, SettingsFile, provider_of, read_file, resolve
 from promptlang.errors import PromptlangError
 
-_NOT_SETTINGS = ("withheld", "cwd", "config")
+_NOT_SETTINGS = ("withheld", "cwd", "config", "session")
 
 
 def original_file(recorded: Mapping[str, Any], options: Options) -> SettingsFile | None:

@@ -86,6 +86,7 @@ class Resumption(Execution):
             record = journal.find(run)
             self.prompt, self._first, self._recorded = record.prompt(), record.inputs, record.settings
             was_parked = any(attempt.status == "parked" for attempt in record.attempts)
+        self._admit(record.id, self._recorded.get("session"))
         if (
             was_parked
             and options.get("operator") is None
@@ -108,7 +109,15 @@ class Resumption(Execution):
         if "cwd" in self._recorded:
             settings["cwd"] = self._recorded["cwd"]
 
-    def _settings_file(self, options: Options) -> SettingsFile:
+    def _admit(self, run: str, session: Mapping[str, object] | None) -> None:
+        if session is not None:
+            raise PromptlangError(
+                "Configuration",
+                f"the run {run} is the dispatch session {session['name']!r}, whose requests outside agents "
+                "answer: go on with it by that name, through `promptlang serve` or a Dispatcher",
+            )
+
+    def _settings_file(self, options: Options) -> SettingsFile | None:
         # The round cap may have come from the environment.
         rounds = {"tool_max_rounds": self._first.limits.tool_max_rounds}
         if self.prompt.frontmatter.tool_max_rounds is not None:

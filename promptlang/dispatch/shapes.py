@@ -1,5 +1,6 @@
 """What the dispatch calls take, give and raise. All of it is plain JSON data."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -33,7 +34,7 @@ class Refused(DispatchError):
 class Standing(TypedDict):
     activities: int
     max_activities: int
-    delivered_chars: int | float
+    delivered_chars: int
     budget_chars: int | None
     """None until the scope has given its `context_tokens`."""
     may_continue: bool
@@ -95,9 +96,12 @@ class Delivery(Next):
     round: NotRequired[int]
     messages: NotRequired[list[dict[str, Any]]]
     tools: NotRequired[list[dict[str, Any]]]
-    schema: NotRequired[dict[str, Any]]
+    schema: NotRequired[Mapping[str, Any]]
     """The JSON Schema that the reply must meet, if any."""
     resources: NotRequired[list[str]]
+    calls_allowed: NotRequired[bool]
+    answered: NotRequired[bool]
+    """True for a second look at an activity that is over."""
     chars: int
     standing: Standing
 
@@ -105,7 +109,7 @@ class Delivery(Next):
 class Resource(TypedDict):
     session: str
     resource: str
-    content: str
+    content: str | Mapping[str, Any]
     chars: int
     standing: Standing
 

@@ -8,7 +8,7 @@ answers are being recalled, while the journal cannot be written, and while a que
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from contextlib import suppress
 from threading import get_ident
 from typing import TypeAlias
@@ -63,7 +63,9 @@ class Driver:
         listener: Listener | None = None,
         recorder: Recording | None = None,
         recall: Recall | None = None,
+        on_rest: Callable[[], object] | None = None,
     ) -> None:
+        self._on_rest = on_rest
         self._loop = asyncio.get_running_loop()
         self._thread = get_ident()
         self._slicer = Slicer()
@@ -115,6 +117,15 @@ class Driver:
         """Whether the run has come to its end, whatever it is given next."""
         return self._run.decided
 
+    def at_work(self, besides: Container[int], *, timers: bool = True) -> bool:
+        """Whether the run is not at rest, or has started an effect besides these. Timers may be left out."""
+        if self._waiter is None or self._waiter.done():
+            return True
+        return any(
+            task is not None and effect not in besides and (timers or effect not in self._timers)
+            for effect, task in self._out.items()
+        )
+
     def redo(self, effect: int, operation: str, arguments: Arguments) -> None:
         """Between steps, use the store as a call did that is not being made again."""
         if effect in self._held:
@@ -152,6 +163,8 @@ class Driver:
             else:
                 # The wake-up comes a turn after the first answer, so those of one turn share a step.
                 self._waiter = self._loop.create_future()
+                if self._on_rest is not None:
+                    self._on_rest()
                 await self._waiter
 
     def _sift(self, pending: Pending) -> Pending:

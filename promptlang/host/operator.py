@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import TypeAlias
 
 from promptlang.engine import events
@@ -16,16 +17,17 @@ Operator: TypeAlias = Callable[[Question], str | Awaitable[str]]
 
 
 class Broker:
-    """The line of one run's open questions."""
+    """The line of one run's open questions. Unless it asks `in_turn`, the callback gets them all at once."""
 
-    def __init__(self, callback: Operator, answers: Answers | None = None) -> None:
+    def __init__(self, callback: Operator, answers: Answers | None = None, *, in_turn: bool = True) -> None:
         if not callable(callback):
             raise PromptlangError(
                 "Configuration", f"operator should be a function, not {type(callback).__name__}"
             )
         self._callback = callback
         self._answers = answers or Answers()
-        self._turn = asyncio.Lock()  # fair: its waiters wake in the order that they came
+        # The lock is fair: its waiters wake in the order that they came.
+        self._turn = asyncio.Lock() if in_turn else nullcontext()
 
     async def ask(self, question: Question, emit: events.Listener | None = None) -> str:
         """Wait for the answer, or raise `ToolError`. Cancelling the wait closes the question."""

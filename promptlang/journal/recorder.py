@@ -93,6 +93,10 @@ class Recorder:
         """Whether the journal has the run."""
         return self._number is not None
 
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
     def begin(self, prompt: Prompt, inputs: RunInputs, settings: Mapping[str, Any]) -> None:
         """Start the attempt, on the loop that drives it. `settings` must be free of secrets."""
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
@@ -125,6 +129,17 @@ class Recorder:
                         loop.call_soon if threading.get_ident() == self._thread else loop.call_soon_threadsafe
                     )
                     call(loop.call_later, FLUSH_SECONDS, self._flush)
+
+    def add_now(self, kind: str, data: Any, effect: int | None = None) -> bool:
+        """Add a row and commit it. If that fails the row is taken back, as what it says must not happen."""
+        with self._guard:
+            self.add(kind, data, effect)
+            if self.commit():
+                return True
+            if not self._unencodable:
+                self._rows.pop()
+                self._seq -= 1
+            return False
 
     def issued(self, effect: Effect) -> None:
         """Record an effect, unless that has been done."""
@@ -190,7 +205,8 @@ class Recorder:
             case events.RunEnded():
                 data["outcome"] = self._clean(event.outcome)
             case events.ToolStarted():
-                self._start_call(event.effect, data)
+                if not self.add_now("event", data, event.effect):
+                    raise Unrecorded
                 return
         self.add("event", data, data.get("effect"))
 
@@ -239,16 +255,6 @@ class Recorder:
         if isinstance(value, ModelFailure | Failed) and value.detail:
             value = replace(value, detail=self._scrub(value.detail))
         return tagged(value)
-
-    def _start_call(self, effect: int, data: dict[str, Any]) -> None:
-        with self._guard:
-            self.add("event", data, effect)
-            if self.commit():
-                return
-            if not self._unencodable:  # the call does not start after all
-                self._rows.pop()
-                self._seq -= 1
-            raise Unrecorded
 
     def _flush(self) -> None:
         self._flush_due = False
