@@ -17,6 +17,7 @@ COMMANDS = {
     "test": "Run case files, with no model and no network.",
     "check": "Find mistakes in prompt files without running them.",
     "runs": "List past runs, show or export one, or delete old ones.",
+    "serve": "Serve a folder of prompts to MCP clients.",
     "plugins": "List plugin packages, their installs and their tools.",
 }
 

@@ -1,0 +1,89 @@
+"""The flags of `promptlang serve`, and its start."""
+
+import os
+import re
+import secrets
+import socket
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+
+from promptlang.cli.resume import flags_of_run
+from promptlang.cli.terminal import printable
+from promptlang.errors import PromptlangError
+
+if TYPE_CHECKING:
+    from promptlang.api.options import Options
+
+TOKEN_VARIABLE = "PROMPTLANG_SERVE_TOKEN"
+_DEFAULT_PORT = 8765
+_SHARED = (
+    "model base_url timeout max_tasks tool_max_rounds max_tool_calls max_retries requests_per_minute "
+    "tokens_per_minute max_requests max_total_tokens max_cost seed mcp approve include_root config"
+)
+
+
+@click.command(params=flags_of_run(_SHARED))
+@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--journal", metavar="PATH", help="Keep runs and sessions here, not in the state folder.")
+@click.option("--http", is_flag=True, help="Serve Streamable HTTP on 127.0.0.1, and not stdio.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help=f"The port for --http; 0 picks a free one.  [default: {_DEFAULT_PORT}]",
+)
+@click.option(
+    "--max-runs", type=click.IntRange(1), default=8, show_default=True, metavar="N", help="Runs at once."
+)
+def serve(folder: Path, http: bool, port: int | None, max_runs: int, **settings: Any) -> None:
+    """Serve the prompts in DIR to MCP clients, who run them or do their work themselves.
+
+    Over HTTP, clients must send the bearer token in PROMPTLANG_SERVE_TOKEN. If that is unset, one is made
+    up and shown. The limits on time, requests and cost apply to each run.
+    """
+    if port is not None and not http:
+        raise click.UsageError("--port needs --http.")
+    if find_spec("mcp") is None:
+        raise PromptlangError("Configuration", "serving needs the `mcp` extra: pip install 'promptlang[mcp]'")
+    import asyncio
+
+    settings["approve"] = settings["approve"] or None
+    options = cast("Options", {name: value for name, value in settings.items() if value is not None})
+    # Taken out, so that no worker or plugin inherits it.
+    token = os.environ.pop(TOKEN_VARIABLE, None)
+    if http and token is not None and not re.fullmatch("[!-~]+", token):
+        raise click.UsageError(f"{TOKEN_VARIABLE} must be visible ASCII characters, and not empty.")
+    listener = _listen(_DEFAULT_PORT if port is None else port) if http else None
+    asyncio.run(_serve(folder, options, max_runs, listener, token))
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        message = f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; choose another with --port"
+        raise PromptlangError("Configuration", message) from None
+
+
+async def _serve(
+    folder: Path, options: "Options", max_runs: int, listener: socket.socket | None, token: str | None
+) -> None:
+    from promptlang.supervisor import Folder, Limits, Supervisor
+
+    async with Supervisor(limits=Limits(max_runs=max_runs), **options) as supervisor:
+        # The SDK is slow to import, and the first worker warms up meanwhile.
+        from promptlang.serve.http import PATH, serve_http
+        from promptlang.serve.server import build_server, serve_stdio
+
+        server = build_server(Folder(folder, options), supervisor)
+        if listener is None:
+            return await serve_stdio(server)
+        if token is None:
+            token = secrets.token_urlsafe(32)
+            click.echo(f"Token: {token}", err=True)
+        host, port = listener.getsockname()
+        click.echo(printable(f"Serving {folder} at http://{host}:{port}{PATH}"), err=True)
+        return await serve_http(server, listener, token)
