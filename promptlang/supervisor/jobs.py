@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import fields
 from itertools import count
 from typing import Any
 
@@ -31,6 +32,7 @@ class Job:
 
     def __init__(self, send: Callable[[object], None], caught_up: Callable[[], bool]) -> None:
         self.busy = self.unattended = 0.0
+        self.requests = 0
         self._send, self._caught_up = send, caught_up
         self._execution: Execution | None = None
         self._dispatcher: Dispatcher | None = None
@@ -118,6 +120,7 @@ class Job:
         match event:
             case events.RoundSent(request=request):
                 self._rounds.add(request.id)
+                self.requests += 1
             case events.RoundEnded(effect=effect, answer=ModelReply()):
                 self._rounds.discard(effect)
                 self.busy = 0
@@ -150,7 +153,7 @@ class Job:
 
 def _outline(event: events.Event) -> dict[str, Any]:
     """An event as small plain data, without its request, answer or outcome."""
-    found = {name: getattr(part, name) for part in (event.origin, event) for name in part.__match_args__}
+    found = {each.name: getattr(part, each.name) for part in (event.origin, event) for each in fields(part)}
     if isinstance(event, events.TaskSpawned):
         found |= {"task": event.origin.task, "spawned": event.task}
     elif isinstance(event, events.RoundSent):

@@ -125,6 +125,8 @@ class Worker:
                 self.end(f"it computed for {limits.busy_seconds:g} s without a pause; is a loop endless?")
             case wire.Beat(_, unattended) if unattended > limits.unattended_seconds:
                 self.end(f"it ran for {limits.unattended_seconds:g} s, besides waiting for models and people")
+            case wire.Beat(_, _, requests) if requests > limits.requests:
+                self.end(f"it made more than {limits.requests} model requests; is a loop endless?")
             case wire.Beat():
                 self._patience = limits.stuck_seconds
             case wire.News() if self.lost is None:

@@ -9,7 +9,7 @@ from promptlang.journal.records import Status
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """What a server allows. The last four hold for each worker, which is killed if it passes one."""
+    """What a server allows. The last five hold for each worker, which is killed if it passes one."""
 
     max_runs: int = 8
     max_sessions: int = 8
@@ -21,6 +21,8 @@ class Limits:
     stuck_seconds: float = 20
     # All of a run's time in which it waits for neither a model nor a person.
     unattended_seconds: float = 3600
+    # So that even an endless loop of model requests ends.
+    requests: int = 50_000
     memory_bytes: int = 2 << 30
 
     def __post_init__(self) -> None:

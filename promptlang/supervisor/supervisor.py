@@ -10,7 +10,7 @@ from promptlang.api.options import Args, Options
 from promptlang.api.resuming import open_journal
 from promptlang.engine import Cancelled, Completed, Failed
 from promptlang.errors import PromptlangError, RunCancelled
-from promptlang.journal import Journal
+from promptlang.journal import Journal, JournalError
 from promptlang.journal.recall import Choice
 from promptlang.supervisor.hosted import HostedRun
 from promptlang.supervisor.process import Worker
@@ -80,7 +80,15 @@ class Supervisor:
         """Report on any run of the journal, waiting up to `timeout` for one that is running here."""
         if hosted := self.runs.get(run):
             return await hosted.wait(timeout)
-        return self._errors.get(run) or await asyncio.to_thread(self._recorded, run)
+        kept = self._errors.get(run)
+        try:
+            recorded = await asyncio.to_thread(self._recorded, run)
+        except JournalError:
+            if kept is None:
+                raise
+            return kept
+        # Another process may have resumed it since.
+        return recorded if kept is None or recorded.status == "completed" else kept
 
     async def dispatch(self, tool: str, /, **arguments: Any) -> dict[str, Any]:
         """Call one of the seven methods of `Dispatcher`. It may also raise `Busy` or `WorkerLost`."""

@@ -32,10 +32,11 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Beat:
-    """The worker's event loop turned. The figures are seconds, as in `Limits`."""
+    """The worker's event loop turned. The figures are those that `Limits` bounds."""
 
     busy: float
     unattended: float
+    requests: int
 
 
 @dataclass(frozen=True, slots=True)

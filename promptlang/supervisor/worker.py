@@ -52,7 +52,7 @@ class _Link:
             # This needs no interpreter lock, so it ends even an orphan in which no thread can run.
             faulthandler.dump_traceback_later(self._limits.stuck_seconds + 2 * wire.GRACE_SECONDS, exit=True)
             if self._outbox.empty():
-                self._send(wire.Beat(job.busy, job.unattended))
+                self._send(wire.Beat(job.busy, job.unattended, job.requests))
             await asyncio.sleep(wire.BEAT_SECONDS)
             spent, passed = time.thread_time() - used, time.monotonic() - then
             used, then = used + spent, then + passed
