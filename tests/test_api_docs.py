@@ -23,6 +23,7 @@ RUN_ID = re.compile(r"\b[0-9a-f]{16}\b")
         "usage.md",
         "journal.md",
         "reuse.md",
+        "dispatch.md",
         "architecture.md",
     ],
 )

@@ -76,6 +76,9 @@ class Attempt(Execution):
         assert self.journal is not None
         if self._driver is None or not self._driver.decided:
             self.journal.status = "interrupted"
+            for each in self._desk.open_rounds():  # the next attempt counts these
+                section = each.request.origin.section or ""
+                self._rounds.meter.account(section, self._rounds.tariffs[None]).requests -= 1
             self.cancel("the session was closed")
 
 

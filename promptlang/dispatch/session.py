@@ -14,7 +14,7 @@ from promptlang.dispatch.history import History
 from promptlang.dispatch.references import Sections
 from promptlang.dispatch.resources import Resources
 from promptlang.dispatch.shapes import DispatchError, Gate, Next, Open
-from promptlang.engine import Completed, Failed
+from promptlang.engine import Completed, Dropped, Failed
 from promptlang.errors import PromptlangError
 from promptlang.journal import Journal, JournalError, RunRecord
 from promptlang.journal.annex import annex
@@ -26,17 +26,23 @@ GATE_ANSWERED = "gate_answered"
 GRACE_SECONDS = 0.2
 
 # Failures of the host and not of the prompt, which opening the session again may get past.
-_PASSING = ("Journal", "Internal", "Budget", "Configuration", "Cancelled")
+_PASSING = ("Journal", "Internal", "Budget", "Configuration")
 
 logger = logging.getLogger("promptlang")
 
 
-def is_final(outcome: object, attempt: int) -> bool:
-    """Whether an attempt's outcome is the session's."""
+def _is_final(run: RunRecord) -> bool:
+    """Whether the last attempt's outcome is the session's."""
+    outcome = run.outcome
     if not isinstance(outcome, Failed):
         return isinstance(outcome, Completed)
-    # A session that has run, and then fails at no line, was opened without a tool or a store that it needs.
-    return outcome.kind not in _PASSING and (attempt == 1 or outcome.line is not None)
+    if outcome.kind in _PASSING:
+        return False
+    # One that fails on old answers alone, which it once got past, was opened without something that it needs.
+    return run.attempt == 1 or any(
+        row.kind == "answer" and not row.recalled and not isinstance(row.value, Dropped)
+        for row in run.entries()
+    )
 
 
 class Session:
@@ -59,7 +65,8 @@ class Session:
         self._task: asyncio.Task[None] | None = None
         self._fault: Exception | None = None
         self._opened = asyncio.Event()
-        if record is not None and is_final(outcome := record.outcome, record.attempt):
+        if record is not None and _is_final(record):
+            outcome = record.outcome
             assert isinstance(outcome, Completed | Failed)
             self.outcome, self.is_over = outcome, True
             self._load()
@@ -171,9 +178,8 @@ class Session:
             logger.exception("the session %r met a fault", self.name)
             self._fault, outcome = error, Failed("Internal", f"the host raised {type(error).__name__}")
         finally:
-            recorder = self._recorder
-            if recorder is not None and attempt.has_begun and not recorder.failure:
-                self.is_over = is_final(outcome, recorder.attempt)
+            with suppress(JournalError):  # the next call opens it again, and reports this
+                self.is_over = attempt.has_begun and _is_final(self._journal.find(self.run_id))
             self.outcome = outcome
             self._opened.set()
             self.desk.changed.set()
