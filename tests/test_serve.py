@@ -148,10 +148,10 @@ def in_loop(test):
 async def test_a_saved_prompt_is_usable_at_once_and_a_broken_one_is_listed(served):
     async with over_http(served) as client:
         assert "fresh" in (await call(client, "run_prompt", prompt="fresh", fails=True))["message"]
-        save(served.folder, "fresh", "return 'new'")
+        save(served.folder, "fresh", "return argv.prose")
         save(served.folder, "broken", "return (")
         listed = await call(client, "list_prompts")
-        assert (await call(client, "run_prompt", prompt="fresh"))["result"] == "new"
+        assert (await call(client, "run_prompt", prompt="fresh", args={"prose": "new"}))["result"] == "new"
         assert (await call(client, "run_prompt", prompt="add", args={"a": 2, "b": 3}))["result"] == "5"
     prompts = {prompt["name"]: prompt for prompt in listed["prompts"]}
     assert set(prompts) == {*PROMPTS, "fresh"}
@@ -191,6 +191,28 @@ async def test_more_questions_than_a_client_will_retry_for(served):
 
 
 @in_loop
+async def test_a_form_goes_away_when_its_question_is_answered_elsewhere(served):
+    shown, gone = asyncio.Event(), asyncio.Event()
+
+    async def ignore(context, params):
+        shown.set()
+        try:
+            await asyncio.Future()
+        finally:
+            gone.set()
+
+    async with over_http(served, mode="legacy", elicitation_callback=ignore) as client, asyncio.timeout(30):
+        first = asyncio.create_task(call(client, "run_prompt", prompt="greet"))
+        await shown.wait()
+        async with over_http(served) as other:
+            run = (await call(other, "list_runs"))["runs"][0]["run"]
+            (question,) = (await call(other, "get_run", run=run))["questions"]
+            await call(other, "answer_question", run=run, question=question["question"], answer="Cy")
+        assert (await first)["result"] == "Hello, Cy"
+        await gone.wait()
+
+
+@in_loop
 async def test_a_declined_question_fails_its_call(served, mode):
     async with over_http(served, mode=mode, elicitation_callback=form("decline")) as client:
         assert (await call(client, "run_prompt", prompt="greet", fails=True))["status"] == "failed"
@@ -205,6 +227,7 @@ async def test_a_question_is_answered_by_a_tool_on_another_connection(served, mo
     assert (waiting["status"], question["text"]) == ("waiting", "Who?")
     answer = {"run": waiting["run"], "question": question["question"], "answer": "Bo"}
     async with over_http(served, mode=mode) as client:
+        await call(client, "answer_question", **answer | {"question": "1-00000000"}, fails=True)
         assert (await call(client, "answer_question", **answer))["result"] == "Hello, Bo"
         assert "no open question" in (await call(client, "answer_question", **answer, fails=True))["message"]
         assert (await call(client, "get_run", run=waiting["run"]))["result"] == "Hello, Bo"
@@ -320,6 +343,15 @@ def test_a_token_is_shown_only_if_it_was_made_up(served, tmp_path):
         assert (server.process.stderr.read(), server.process.wait()) == ("Interrupted.\n", 130)
 
 
+def test_ctrl_c_ends_a_server_whose_input_is_open(tmp_path):
+    with subprocess.Popen([*SERVE, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        process.stdin.flush()
+        assert json.loads(process.stdout.readline())["result"] == {}
+        process.send_signal(signal.SIGINT)
+        assert process.wait(10) == -signal.SIGINT
+
+
 def test_mistakes_at_the_start(tmp_path):
     def serve(*flags, token=TOKEN):
         result = CliRunner().invoke(
@@ -330,5 +362,9 @@ def test_mistakes_at_the_start(tmp_path):
 
     assert "--port needs --http" in serve("--port", "0")
     assert "not empty" in serve("--http", "--port", "0", token="")
+    assert "max_tasks" in serve("--max-tasks", "0")
+    assert "absent.toml" in serve("--config", str(tmp_path / "absent.toml"))
+    (tmp_path / "notes.txt").write_text("not a journal" * 20)
+    assert "notes.txt" in serve("--journal", str(tmp_path / "notes.txt"))
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "choose another with --port" in serve("--http", "--port", str(taken.getsockname()[1]))

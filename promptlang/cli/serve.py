@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import signal
 import socket
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,8 +57,24 @@ def serve(folder: Path, http: bool, port: int | None, max_runs: int, **settings:
     token = os.environ.pop(TOKEN_VARIABLE, None)
     if http and token is not None and not re.fullmatch("[!-~]+", token):
         raise click.UsageError(f"{TOKEN_VARIABLE} must be visible ASCII characters, and not empty.")
+    _check(options)
     listener = _listen(_DEFAULT_PORT if port is None else port) if http else None
+    if not http:
+        # The SDK reads standard input on a thread that no exception can end. Workers end with the server.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     asyncio.run(_serve(folder, options, max_runs, listener, token))
+
+
+def _check(options: "Options") -> None:
+    """Refuse at the start what would otherwise fail every call."""
+    from promptlang.api.resuming import open_journal
+    from promptlang.api.settings import Settings, read_file, resolve
+
+    given = {name: value for name, value in options.items() if name in Settings.model_fields}
+    resolve(given, env=os.environ, file=read_file(options.get("config"), os.environ))
+    with open_journal(options.get("journal")) as journal:
+        if journal.path.exists():
+            _ = journal.file
 
 
 def _listen(port: int) -> socket.socket:

@@ -50,7 +50,7 @@ async def follow(ctx: ServerRequestContext, run: HostedRun, wait: float, retries
         question = report.questions[0]
         form = types.ElicitRequestFormParams(message=_message(run, question), requested_schema=_FORM)
         return types.InputRequiredResult(
-            input_requests={str(question.id): types.ElicitRequest(params=form)},
+            input_requests={results.question_id(question): types.ElicitRequest(params=form)},
             request_state=Retry(run=run.id, count=retries + 1).model_dump_json(),
         )
     return results.of_run(report)
@@ -61,7 +61,7 @@ async def follow_again(
 ) -> Reply:
     """Go on with a call that `follow` ended with a form."""
     for question in run.questions:
-        response = responses.get(str(question.id))
+        response = responses.get(results.question_id(question))
         if isinstance(response, types.ElicitResult) and not _settle(run, question, response):
             return results.of_run(run.report())
     return await follow(ctx, run, wait, retry.count)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from hashlib import blake2b
 from typing import Any
 
 from mcp import types
@@ -10,12 +11,12 @@ from pydantic import ValidationError
 from promptlang.dispatch import Refused
 from promptlang.document import Prompt
 from promptlang.errors import PromptlangError
-from promptlang.supervisor import Busy, Listed, Report
+from promptlang.supervisor import Busy, Listed, OpenQuestion, Report
 
 _NEXT = {
     "running": "Call get_run to go on waiting, or cancel_run.",
     "waiting": "Ask the user each question, and call answer_question.",
-    "interrupted": "Call resume_run to go on from where it stopped.",
+    "interrupted": "Unless the prompt itself is at fault, call resume_run to go on from where it stopped.",
     "parked": "Call resume_run to be asked its questions.",
 }
 
@@ -45,6 +46,11 @@ def of_error(error: PromptlangError | ValidationError) -> types.CallToolResult:
     return _failure(error.kind, str(error), {})
 
 
+def question_id(question: OpenQuestion) -> str:
+    """Numbers start again at a resume, where a late yes must not allow some other call."""
+    return f"{question.id}-{blake2b(ascii(question).encode(), digest_size=4).hexdigest()}"
+
+
 def status_of(report: Report) -> str:
     return "waiting" if report.status == "running" and report.questions else report.status
 
@@ -56,7 +62,8 @@ def of_run(report: Report) -> types.CallToolResult:
         "status": status,
         "result": report.text,
         "output": report.output,
-        "questions": [{"question": each.id, "text": each.text} for each in report.questions] or None,
+        "questions": [{"question": question_id(each), "text": each.text} for each in report.questions]
+        or None,
         "usage": report.usage,
         "next": _NEXT.get(status),
     }

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable
 from importlib.metadata import version
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 from mcp import MCPError, types
@@ -12,6 +13,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from pydantic import ValidationError
 
+from promptlang.api.options import Args
 from promptlang.errors import PromptlangError
 from promptlang.serve import results, tools
 from promptlang.serve.following import Reply, Retry, follow, follow_again, is_modern
@@ -77,8 +79,7 @@ class _Calls:
             case tools.ListPrompts():
                 return results.of_folder(await asyncio.to_thread(self._folder.list))
             case tools.RunPrompt():
-                file = await asyncio.to_thread(self._folder.find, call.prompt)
-                run = await supervisor.start(file.path, call.args, input=call.input)
+                run = await supervisor.start(*await self._find(call.prompt, call.args), input=call.input)
                 return await self._begin(ctx, run, call.wait)
             case tools.ResumeRun():
                 if call.run in supervisor.runs:
@@ -88,11 +89,7 @@ class _Calls:
             case tools.GetRun():
                 return await self._collect(ctx, call.run, call.wait)
             case tools.AnswerQuestion():
-                asking = supervisor.runs.get(call.run)
-                if asking is None or not asking.answer(call.question, call.answer):
-                    message = f"run {call.run} has no open question {call.question}; get_run shows its state"
-                    raise PromptlangError("Question", message)
-                return await follow(ctx, asking, call.wait)
+                return await follow(ctx, self._answer(call), call.wait)
             case tools.CancelRun():
                 if live := supervisor.runs.get(call.run):
                     live.cancel()
@@ -101,8 +98,28 @@ class _Calls:
                 return await self._list_runs()
         arguments = call.model_dump()
         if isinstance(call, tools.StartSession):
-            arguments["prompt"] = (await asyncio.to_thread(self._folder.find, call.prompt)).path
+            arguments["prompt"], arguments["args"] = await self._find(call.prompt, call.args)
         return results.structured(await supervisor.dispatch(name, **arguments))
+
+    async def _find(self, name: str, args: Args) -> tuple[Path, Args]:
+        file = await asyncio.to_thread(self._folder.find, name)
+        if file.prompt and file.prompt.frontmatter.args is None:
+            # Its schema shows the implicit argument, which is the argument string itself.
+            match args:
+                case {"prose": str(text), **others} if not others:
+                    args = text
+                case {} if not args:
+                    args = None
+        return file.path, args
+
+    def _answer(self, call: tools.AnswerQuestion) -> HostedRun:
+        if run := self._supervisor.runs.get(call.run):
+            for question in run.questions:
+                if results.question_id(question) == call.question:
+                    run.answer(question.id, call.answer)
+                    return run
+        message = f"run {call.run} has no open question {call.question!r:.80}; get_run shows its state"
+        raise PromptlangError("Question", message)
 
     async def _begin(self, ctx: ServerRequestContext, run: HostedRun, wait: float) -> Reply:
         self._latest.appendleft((run.id, run.name))

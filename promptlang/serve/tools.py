@@ -78,7 +78,7 @@ class GetRun(OfRun):
 class AnswerQuestion(OfRun):
     """Give a waiting run the user's answer to one of its questions, and wait for the run again."""
 
-    question: int = Field(description="The question's id.")
+    question: str = Field(description="The question's id.")
     answer: str | None = Field(description="The user's own answer, or null if they decline.")
     wait: Wait = DEFAULT_WAIT
 
