@@ -150,10 +150,11 @@ def test_a_watch_keeps_answers_through_broken_and_interrupting_saves(server):
     edit(VOTES % 2)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([*COMMAND, "--watch", "--input", "-"], text=True, **pipes) as process:
+        reader = threading.Thread(target=lambda: [*map(lines.put, process.stdout)], daemon=True)
+        reader.start()
         try:
             process.stdin.write("piped")
             process.stdin.close()
-            threading.Thread(target=lambda: [*map(lines.put, process.stdout)], daemon=True).start()
             until("v1 v2")
             edit("return (")
             until("p.md:")
@@ -167,6 +168,7 @@ def test_a_watch_keeps_answers_through_broken_and_interrupting_saves(server):
         finally:
             release.set()
             process.send_signal(signal.SIGTERM)
+            reader.join(30)
     assert process.returncode == 130
 
 

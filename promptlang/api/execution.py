@@ -1,45 +1,37 @@
 """Assembles one run from a prompt, its arguments and its options, and turns its outcome into a result."""
 
 import asyncio
-import inspect
-import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_jsonable_python
-
+from promptlang.api import intake
 from promptlang.api.binding import bind_models
 from promptlang.api.guards import Guards
-from promptlang.api.hosting import Hosting, refuse_beside_host
-from promptlang.api.loading import load_for
+from promptlang.api.hosting import Hosting
 from promptlang.api.options import Args, Options, RunOptions, Source
 from promptlang.api.result import Result
-from promptlang.api.settings import SettingsFile, read_file, resolve, spelling_hint
+from promptlang.api.settings import SettingsFile, read_file, resolve
 from promptlang.api.spending import rounds_of
 from promptlang.document import Prompt
 from promptlang.engine import (
     Cancelled,
     Completed,
     Failed,
-    MemoryStore,
     Outcome,
     PluginInfo,
     RunInputs,
     Store,
-    StoreError,
 )
 from promptlang.engine.catalog import Catalog
-from promptlang.engine.events import Event, Listener
-from promptlang.engine.paths import RULES, path_rule
+from promptlang.engine.events import Listener
 from promptlang.errors import ParseError, PromptlangError, RunCancelled
-from promptlang.host.context import HostContext
 from promptlang.host.driver import Driver, Perform
 from promptlang.host.installs import Install, must_wait
 from promptlang.host.parking import PARKED, parking_error
@@ -72,9 +64,9 @@ class Execution:
         follower: Listener | None = None,
     ) -> None:
         env = os.environ
-        self._prompt = prompt = _loaded(source, options)
+        self._prompt = prompt = intake.loaded(source, options)
         given = {name: value for name, value in options.items() if name not in RunOptions.__annotations__}
-        _check_names(options, prompt)
+        intake.check_names(options, prompt)
         file = self._settings_file(options)
         self.settings = settings = resolve(given, env=env, file=file)
         self.journal: Journalling | None = None
@@ -88,7 +80,7 @@ class Execution:
                 logger.warning("models= binds the role %r, which this prompt does not declare", role)
         models, self._opened = self._bind()
         self._models = models
-        _check_types(options)
+        intake.check_types(options)
         self._guards = Guards(options, settings, in_turn=self._asks_in_turn)
         self._hosting = Hosting(
             prompt.frontmatter.plugins,
@@ -107,8 +99,8 @@ class Execution:
                 self._typed = typed.result_reader(result_type)
         text = options.get("input")
         self.inputs = RunInputs(
-            args=_argument_string(args),
-            input=None if text is None else _text("input", text),
+            args=intake.argument_string(args),
+            input=None if text is None else intake.text_of("input", text),
             default_model=models[None].info if None in models else None,
             roles={role: model.info for role, model in models.items() if role is not None},
             limits=settings.limits(prompt, env),
@@ -123,14 +115,14 @@ class Execution:
             self.journal.settings["store"] = os.path.abspath(store)
         if store is None and settings.store is not None:
             store = Path(settings.store)
-        self._store = _store(store, settings.max_store_bytes)
+        self._store = intake.store_of(store, settings.max_store_bytes)
         self._in_memory = not isinstance(store, Store | os.PathLike)
-        self._listener = both(follower, guarded(options.get("on_event")))
+        self._listener = intake.both(follower, intake.guarded(options.get("on_event")))
         self._trace = _trace(prompt, self.inputs.execution, models)
         if self._trace is not None:
             self._listener = self._trace.before(self._listener)
         if self.journal is not None:  # first, as it may refuse the start of a tool call
-            self._listener = both(self.journal.hear, self._listener)
+            self._listener = intake.both(self.journal.hear, self._listener)
         objection = None if schemas is None else schemas.objection
         self._rounds = rounds_of(models, settings, self.inputs.started_at, objection, self._listener)
         self._reusing: Reusing | None = None
@@ -166,7 +158,7 @@ class Execution:
         """Called with the run's lock held and its plugins ready, before the attempt is on record."""
 
     def _seed_store(self, files: Mapping[str, str]) -> None:
-        self._store = _store(files, self.settings.max_store_bytes)
+        self._store = intake.store_of(files, self.settings.max_store_bytes)
 
     def _redo(self, effect: int, operation: str, arguments: tuple[str | int | None, ...]) -> None:
         assert self._driver is not None
@@ -334,120 +326,3 @@ def _trace(prompt: Prompt, execution: str, models: "Mapping[str | None, Model]")
     from promptlang.host import tracing
 
     return tracing.RunTrace(prompt.frontmatter.name, execution, models) if tracing.is_on() else None
-
-
-def _loaded(source: Source, options: Options) -> Prompt:
-    if isinstance(source, Prompt):
-        return source
-    if not isinstance(source, str | os.PathLike):
-        raise _refusal("the prompt", "a Prompt or a path", source)
-    if isinstance(source, str) and "\n" in source:
-        raise PromptlangError(
-            "Configuration", "a string is taken as a path; give a prompt's text to parse() first"
-        )
-    return load_for(source, options)
-
-
-def _check_names(names: Iterable[str], prompt: Prompt) -> None:
-    """Refuse an unknown keyword, even one whose value is None."""
-    known = Options.__annotations__
-    for name in names:
-        if name in known:
-            continue
-        if name in prompt.frontmatter.declared_args:
-            hint = f" (pass the prompt's arguments as a mapping: args={{{name!r}: ...}})"
-        else:
-            hint = spelling_hint(name, known)
-        raise PromptlangError("Configuration", f"there is no setting {name}{hint}")
-
-
-def _refusal(name: str, wanted: str, value: object) -> PromptlangError:
-    return PromptlangError("Configuration", f"{name} should be {wanted}, not {type(value).__name__}")
-
-
-def _text(name: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise _refusal(name, "text", value)
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        raise PromptlangError(
-            "Configuration", f"{name} is not valid UTF-8, at character {error.start}"
-        ) from None
-    return value
-
-
-def _argument_string(args: Args) -> str:
-    if isinstance(args, Mapping):
-        try:
-            args = json.dumps(
-                dict(args),
-                separators=(",", ":"),
-                ensure_ascii=False,
-                allow_nan=False,
-                default=to_jsonable_python,
-            )
-        except (TypeError, ValueError, RecursionError) as error:
-            raise PromptlangError("Configuration", f"args is not JSON data: {error}") from None
-    elif not isinstance(args, str | None):
-        raise _refusal("args", "text or a mapping", args)
-    return _text("args", args or "")
-
-
-def _check_types(options: Options) -> None:
-    for name, kind, wanted in (
-        ("tools", Mapping, "a mapping such as {'crm/lookup': lookup}"),
-        ("services", Mapping, "a mapping from id to object"),
-        ("schemas", Mapping, "a mapping from name to pydantic model"),
-        ("host", HostContext, "a HostContext"),
-    ):
-        if (value := options.get(name)) is not None and not isinstance(value, kind):
-            raise _refusal(name, wanted, value)
-    if options.get("host") is not None:
-        refuse_beside_host(options)
-
-
-def _store(given: Store | Mapping[str, str] | os.PathLike[str] | None, max_bytes: int) -> Store:
-    if given is not None and isinstance(given, Store):
-        return given
-    if isinstance(given, os.PathLike):
-        from promptlang.host.directory import DirectoryStore
-
-        return DirectoryStore(given)
-    if not isinstance(given, Mapping | None):
-        raise _refusal("store", "a Store, a mapping from path to text, or a folder's pathlib.Path", given)
-    store = MemoryStore(max_bytes=max_bytes)
-    for path, text in (given or {}).items():
-        try:
-            if rule := path_rule(_text("a path in store", path)):
-                raise StoreError("invalid_path", RULES[rule])
-            store.write(path, _text(f"store[{path!r}]", text))
-        except StoreError as error:
-            raise PromptlangError("Vfs", f"cannot put {path!r} in the store: {error}") from None
-    return store
-
-
-def both(first: Listener | None, second: Listener | None) -> Listener | None:
-    if first is None or second is None:
-        return first or second
-    return lambda event: (first(event), second(event))
-
-
-def guarded(listener: Listener | None) -> Listener | None:
-    """Keep a listener's exceptions from the run. Only the first is logged, as there may be one an event."""
-    if listener is None:
-        return None
-    if not callable(listener) or inspect.iscoroutinefunction(listener):
-        raise PromptlangError("Configuration", "on_event should be a plain function, and not an async one")
-    logged = False
-
-    def hear(event: Event) -> None:
-        nonlocal logged
-        try:
-            listener(event)
-        except Exception:
-            if not logged:
-                logger.exception("on_event raised an exception; the run goes on")
-            logged = True
-
-    return hear

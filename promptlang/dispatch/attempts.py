@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from promptlang.api.execution import Execution, both, guarded
+from promptlang.api.execution import Execution
+from promptlang.api.intake import both, guarded
 from promptlang.api.options import Args, Options, Source
 from promptlang.api.resuming import Resumption
 from promptlang.api.settings import SettingsFile
