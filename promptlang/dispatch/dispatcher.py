@@ -69,6 +69,7 @@ class Dispatcher:
         agent_id: str,
         session: str | None = None,
         parent: str | None = None,
+        input: str | None = None,
     ) -> Started:
         """Start a session that `agent_id` owns, or resume the one of that name, and say what is ready."""
         _check_names(agent_id=agent_id)
@@ -81,7 +82,8 @@ class Dispatcher:
                     raise DispatchError(f"there is no session {parent!r} to be the parent")
             heading = {"name": name, "owner": agent_id, "parent": parent}
             opened = Session(self._journal, heading, None)
-            opened.begin(First(opened.desk, heading, self._options, prompt, args))
+            options = self._options if input is None else self._options | {"input": input}
+            opened.begin(First(opened.desk, heading, options, prompt, args))
             self._keep(opened)
         await opened.opened()
         await opened.settle(self._patience, opened.has_open)

@@ -162,8 +162,10 @@ class Session:
             )
             (state["ready"] if holder is None else state["held"]).append(listed)
         match self.outcome:
-            case Completed(text):
+            case Completed(text, _, output):
                 state["status"], state["result"] = "completed", text
+                if output is not None:
+                    state["output"] = output
             case Failed(kind, message, line):
                 state["status"], state["error"] = "failed", {"kind": kind, "message": message, "line": line}
         return state
@@ -171,7 +173,8 @@ class Session:
     async def _drive(self, attempt: Attempt) -> None:
         outcome: Completed | Failed = Failed("Cancelled", "the session was closed")
         try:
-            outcome = Completed((await attempt.result()).text, {})
+            result = await attempt.result()
+            outcome = Completed(result.text, {}, result.output)
         except PromptlangError as error:
             self._fault, outcome = error, Failed(error.kind, error.message, error.line)
         except Exception as error:

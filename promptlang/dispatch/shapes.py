@@ -80,6 +80,8 @@ class Next(TypedDict):
     held: list[Open]
     gates: list[Gate]
     result: NotRequired[str]
+    output: NotRequired[str]
+    """The text of the output file, if the prompt declares one and wrote it."""
     error: NotRequired[Failure]
 
 

@@ -1,6 +1,7 @@
 """Answers a client's tool calls from a folder of prompts and a supervisor."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import Awaitable
 from importlib.metadata import version
@@ -14,7 +15,9 @@ from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from pydantic import ValidationError
 
 from promptlang.api.options import Args
+from promptlang.dispatch import names
 from promptlang.errors import PromptlangError
+from promptlang.journal import Journal
 from promptlang.serve import results, tools
 from promptlang.serve.following import Reply, Retry, follow, follow_again, is_modern
 from promptlang.supervisor import Folder, HostedRun, Supervisor
@@ -93,13 +96,26 @@ class _Calls:
             case tools.CancelRun():
                 if live := supervisor.runs.get(call.run):
                     live.cancel()
-                return results.of_run(await supervisor.collect(call.run, _CANCEL_SECONDS if live else 0))
+                report = await supervisor.collect(call.run, _CANCEL_SECONDS if live else 0)
+                if live is None and report.status == "running":
+                    message = f"run {call.run} is a session or another process's run, and was not cancelled"
+                    raise PromptlangError("Configuration", message)
+                return results.of_run(report)
             case tools.ListRuns():
                 return await self._list_runs()
         arguments = call.model_dump()
         if isinstance(call, tools.StartSession):
-            arguments["prompt"], arguments["args"] = await self._find(call.prompt, call.args)
+            try:
+                arguments["prompt"], arguments["args"] = await self._find(call.prompt, call.args)
+            except PromptlangError:
+                if call.session is None or not await asyncio.to_thread(self._has_session, call.session):
+                    raise
+                arguments["prompt"] = os.devnull  # it resumes with the prompt that is on record
         return results.structured(await supervisor.dispatch(name, **arguments))
+
+    def _has_session(self, name: str) -> bool:
+        with Journal(self._supervisor.journal) as journal:
+            return names.find(journal, name) is not None
 
     async def _find(self, name: str, args: Args) -> tuple[Path, Args]:
         file = await asyncio.to_thread(self._folder.find, name)

@@ -19,10 +19,12 @@ To do the work yourself, choose an agent_id and call start_session. Then repeat:
 2. Do what its messages ask, as the assistant in that conversation. A marker stands for text that you were \
 sent earlier; if you no longer have it, ask again with full=true. Call get_resource only for what you need.
 3. Call complete_activity with your reply, or with calls of the activity's tools for the server to run.
+After calls, or if `held` still lists your activity, it has another round: go to 1, whatever your standing.
 If the status is `blocked`, ask the user the gate's question and call respond_gate. Stop when the status \
-is `completed` or `failed`, or when standing.may_continue is false. Then a fresh context with a new \
-agent_id must take over. Never change your agent_id to get past a limit. The server decides the order of \
-the work, and keeps a session across restarts."""
+is `completed` or `failed`. Stop also when standing.may_continue is false: then a fresh context with a new \
+agent_id must take over. Never change your agent_id to get past a limit. To replace a worker that died, \
+give get_activity the id of its activity, from `held`. The server decides the order of the work, and keeps \
+a session across restarts."""
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Prompt = Annotated[str, Field(description="The prompt's name, as list_prompts gives it.")]
@@ -30,6 +32,7 @@ Args = Annotated[
     dict[str, Any] | str | None,
     Field(description="An object that fits the prompt's arguments, or free text."),
 ]
+Input = Annotated[str | None, Field(description="The text of the prompt's input file, if it declares one.")]
 # Clients commonly give up on a call after 60 seconds.
 Wait = Annotated[
     float, Field(ge=0, le=3600, description="Seconds to wait for the result. The run goes on afterwards.")
@@ -57,7 +60,7 @@ class RunPrompt(Arguments):
 
     prompt: Prompt
     args: Args = None
-    input: str | None = Field(None, description="The text of the prompt's input file, if it declares one.")
+    input: Input = None
     wait: Wait = DEFAULT_WAIT
 
 
@@ -109,7 +112,10 @@ class StartSession(Dispatch):
     prompt: Prompt
     agent_id: AgentId
     args: Args = None
-    session: Name | None = Field(None, description="A name for it. A name in use resumes that session.")
+    input: Input = None
+    session: Name | None = Field(
+        None, description="A name for it. A name in use resumes that session, even one that has ended."
+    )
     parent: Name | None = Field(None, description="A session whose status should list this one.")
 
 

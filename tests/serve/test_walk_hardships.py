@@ -37,6 +37,7 @@ def test_a_session_survives_restarts(transport, tmp_path):
         refusal = full.refused()
         server.end(signal.SIGKILL)
 
+    (tmp_path / "prompts" / "gated.md").write_text("An edit that is half done.")
     with serving(transport, tmp_path) as server:
         session, fanout = Session(server, session.name), Session(server, fanout.name)
         resumed = session.call("start_session", prompt="gated", agent_id="another")

@@ -223,6 +223,13 @@ def test_a_failed_session_says_why_and_its_parent_lists_it(server):
     assert [each["session"] for each in parent.status()["children"]] == [child.name]
 
 
+def test_a_session_takes_an_input_file_and_gives_an_output_file(server):
+    worker = server.start("filed", input="A drfat.").worker("w1")
+    assert text(worker.get()) == "A drfat."
+    done = worker.complete("A draft.")
+    assert (done["result"], done["output"]) == ("saved", "A draft.")
+
+
 def test_a_mistaken_call_is_explained_and_changes_nothing(server):
     session = server.start("steps")
     before = session.status()
@@ -230,6 +237,8 @@ def test_a_mistaken_call_is_explained_and_changes_nothing(server):
     for error, word in [
         (server.error("start_session", prompt="steps"), "agent_id"),
         (server.error("start_session", prompt="absent", agent_id="owner"), "absent"),
+        (server.error("start_session", prompt="absent", agent_id="owner", session="new"), "absent"),
+        (server.error("cancel_run", run=before["run_id"]), "not cancelled"),
         (server.error("session_status", session="absent"), "absent"),
         (session.error("get_activity", context_tokens=1000), "agent_id"),
         (session.error("get_activity", agent_id="w1", context_tokens=-1), "context_tokens"),

@@ -25,6 +25,7 @@ RULES = "\n".join(f"Rule {n}: keep change number {n} small, and run the tests af
 SHARED = """
 function step(task) return models.infer(prompt.section('## Rules', {from = 'top'}) .. '\\n\\n' .. task) end
 """
+FILES = "input: {path: in.md, description: A draft.}, output: {path: out.md, description: Its edit.}"
 MAINS = {
     "steps": """
         local replies = {}
@@ -57,6 +58,7 @@ MAINS = {
     "stuck-later": "step('Do step 1.') return ('a'):rep(2000):find('.-.-.-.-.-b')",
     "asking": "return 'Hello, ' .. input.ask('Who is there?')",
     "failing": "error('cannot use ' .. step('Do step 1.'))",
+    "filed": "store.write('out.md', models.infer(store.read('in.md'))) return 'saved'",
     "quick": "return 'done'",
 }
 
@@ -65,9 +67,9 @@ def write_prompts(folder):
     folder.mkdir()
     shutil.copy(EXAMPLES / "bugfix.md", folder)
     for name, main in MAINS.items():
-        plugins = ["user-input"] if "input" in main else []
+        front = FILES if name == "filed" else "plugins: [user-input]" if "input" in main else ""
         (folder / f"{name}.md").write_text(
-            f"---\n{{name: {name}, description: A walk., promptlang: 0, plugins: {plugins}}}\n---\n# Walk\n\n"
+            f"---\n{{name: {name}, description: A walk., promptlang: 0, {front}}}\n---\n# Walk\n\n"
             f"```lua shared{SHARED}```\n\n## Main\n```lua\n{main}\n```\n\n"
             f"### Arm\n```lua\nreturn step('Do part ' .. item .. '.')\n```\n\n"
             f"## Rules\n{RULES}\n\n## Glossary\nA gate is a question to the operator.\n"
