@@ -368,3 +368,10 @@ def test_mistakes_at_the_start(tmp_path):
     assert "notes.txt" in serve("--journal", str(tmp_path / "notes.txt"))
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "choose another with --port" in serve("--http", "--port", str(taken.getsockname()[1]))
+
+
+def test_the_command_line_page_opens_with_every_subcommand():
+    page = (Path(__file__).parents[1] / "docs" / "command-line.md").read_text()
+    linked = re.findall(r"^\| \[`(\w+)`\]\(", page.partition("\n## ")[0], re.MULTILINE)
+    commands = CliRunner().invoke(main, ["--help"]).output.partition("Commands:")[2]
+    assert linked == re.findall(r"^  (\w+)", commands, re.MULTILINE)
