@@ -88,8 +88,10 @@ def _listen(port: int) -> socket.socket:
 async def _serve(
     folder: Path, options: "Options", max_runs: int, listener: socket.socket | None, token: str | None
 ) -> None:
+    from promptlang.dispatch import bound
     from promptlang.supervisor import Folder, Limits, Supervisor
 
+    bound.Settings.from_env(os.environ)  # so that a mistake reaches whoever made it, and not an agent
     async with Supervisor(limits=Limits(max_runs=max_runs), **options) as supervisor:
         # The SDK is slow to import, and the first worker warms up meanwhile.
         from promptlang.serve.http import PATH, serve_http

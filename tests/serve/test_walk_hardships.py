@@ -1,14 +1,18 @@
-"""Sessions go on through a restart, beside a runaway prompt and after a full server, over both transports."""
+"""Sessions go on through a restart and beside runaway prompts on a full server, over both transports."""
 
+import os
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from walk_rig import RULES, TRANSPORTS, Session, serving, text
 
-pytestmark = pytest.mark.parametrize("transport", TRANSPORTS)
+each_transport = pytest.mark.parametrize("transport", TRANSPORTS)
 
 
+@each_transport
 def test_a_session_survives_restarts(transport, tmp_path):
     # The servers also differ in the protocol's era, as the clients that come back may.
     with serving(transport, tmp_path, mode="legacy") as server:
@@ -62,9 +66,15 @@ def test_a_session_survives_restarts(transport, tmp_path):
         assert done["result"] == " ".join(f"r{part}" for part in range(1, 13))
 
 
-def test_runaway_prompts_do_not_stall_a_healthy_session(transport, tmp_path):
-    with ThreadPoolExecutor(1) as pool, serving(transport, tmp_path, BATCH_MAX_ACTIVITIES="0") as server:
+@each_transport
+def test_runaway_prompts_fill_the_server_and_do_not_stall_a_healthy_session(transport, tmp_path):
+    small = serving(transport, tmp_path, "--max-runs", "2", BATCH_MAX_ACTIVITIES="0")
+    with ThreadPoolExecutor(1) as pool, small as server:
         runs = [server.call("run_prompt", prompt=name, wait=0)["run"] for name in ("spinning", "stuck")]
+        busy = server.error("run_prompt", prompt="quick")
+        assert busy["error"] == "busy"
+        assert "limit of 2 runs" in busy["message"]
+
         stuck = server.start("stuck-later").worker("w1")
         stuck.get()
         answer = pool.submit(stuck.complete, "now get stuck")
@@ -82,21 +92,10 @@ def test_runaway_prompts_do_not_stall_a_healthy_session(transport, tmp_path):
         assert server.call("run_prompt", prompt="quick")["result"] == "done"
 
 
-def test_a_full_server_says_so_and_recovers(transport, tmp_path):
-    with serving(transport, tmp_path, "--max-runs", "2") as server:
-        session = server.start("steps")
-        session.worker("w1").do("a")
-        waiting = [server.call("run_prompt", prompt="asking") for _ in range(2)]
-        assert [run["status"] for run in waiting] == ["waiting"] * 2
-
-        busy = server.error("run_prompt", prompt="quick")
-        assert busy["error"] == "busy"
-        assert "2" in busy["message"]
-        assert server.call("list_prompts")["prompts"]
-
-        for run in waiting:
-            question = run["questions"][0]["question"]
-            answered = server.call("answer_question", run=run["run"], question=question, answer="Ada")
-            assert answered["result"] == "Hello, Ada"
-        assert server.call("run_prompt", prompt="quick")["result"] == "done"
-        assert session.worker("owner").do("b", "c", "d", "e")["result"] == "a b c d e"
+def test_a_bad_setting_stops_the_server_at_once(tmp_path):
+    command = [sys.executable, "-m", "promptlang", "serve", tmp_path]
+    env = os.environ | {"BATCH_MAX_ACTIVITIES": "three"}
+    done = subprocess.run(command, env=env, input="", capture_output=True, text=True, timeout=30)
+    assert done.returncode != 0
+    assert "BATCH_MAX_ACTIVITIES must be a number" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -56,7 +56,6 @@ MAINS = {
     # No hook runs inside a pattern match, so only killing its process ends this one.
     "stuck": "return ('a'):rep(2000):find('.-.-.-.-.-b')",
     "stuck-later": "step('Do step 1.') return ('a'):rep(2000):find('.-.-.-.-.-b')",
-    "asking": "return 'Hello, ' .. input.ask('Who is there?')",
     "failing": "error('cannot use ' .. step('Do step 1.'))",
     "filed": "store.write('out.md', models.infer(store.read('in.md'))) return 'saved'",
     "quick": "return 'done'",
