@@ -98,3 +98,10 @@ export function sourceView(source, highlightedLine) {
   );
   return h("div", { class: "source" }, rows);
 }
+
+/** Replaces the children, and gives focus back to the element with the same `data-key`. */
+export function redraw(parent, ...children) {
+  const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  parent.replaceChildren(...h("div", null, children).childNodes);
+  if (key) parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+}
