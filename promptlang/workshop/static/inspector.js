@@ -1,7 +1,7 @@
 // The chosen item of the timeline: its figures, its exact request, its reply and its line in the prompt.
 
 import { get } from "./api.js";
-import { dollars, h, seconds, tokens } from "./dom.js";
+import { dollars, h, seconds, sourceView, tokens } from "./dom.js";
 
 const KINDS = { run: "Run", section: "Section", task: "Task", round: "Model round", tool: "Tool call" };
 const CONTEXT_LINES = 3;
@@ -64,9 +64,9 @@ export function createInspector(model) {
   async function showLine(id, line) {
     place.replaceChildren();
     if (!line) return;
-    source ??= get(`/api/runs/${model.id}/source`);
+    source ??= get(`/api/runs/${model.id}/source`).then((reply) => sourceView(reply.source));
     const view = await source.then(
-      (reply) => excerpt(reply.source, line),
+      (whole) => excerpt(whole, line),
       (error) => {
         source = null;
         return problem(error.message);
@@ -151,11 +151,11 @@ function fold(title, build, open = false) {
   return details;
 }
 
-function excerpt(source, line) {
-  const first = Math.max(1, line - CONTEXT_LINES);
-  const lines = source.split(/\r\n|\r|\n/).slice(first - 1, line + CONTEXT_LINES);
-  return h("div", { class: "insp-source" }, ...lines.map((text, i) =>
-    h(first + i === line ? "mark" : "div", {}, h("span", {}, String(first + i)), h("code", {}, text))));
+function excerpt(whole, line) {
+  const near = [...whole.children].slice(Math.max(0, line - 1 - CONTEXT_LINES), line + CONTEXT_LINES);
+  const view = h("div", { class: "source insp-source" }, near.map((row) => row.cloneNode(true)));
+  view.querySelector(`[data-line="${line}"]`)?.classList.add("highlighted");
+  return view;
 }
 
 const json = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));

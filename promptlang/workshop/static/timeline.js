@@ -1,6 +1,6 @@
 // A run's sections, tasks, rounds and tool calls as a tree with bars on one time axis.
 
-import { h, seconds, tokens } from "./dom.js";
+import { count, h, seconds, tokens } from "./dom.js";
 import { createFiles } from "./files.js";
 import { costOf, createInspector, stateOf } from "./inspector.js";
 
@@ -97,8 +97,8 @@ export function createTimeline(model) {
 
   function paintRows(scale) {
     const first = Math.max(0, Math.floor(tree.scrollTop / ROW_PIXELS) - SPARE_ROWS);
-    const count = Math.ceil(tree.clientHeight / ROW_PIXELS) + 2 * SPARE_ROWS;
-    const wanted = new Set([...rows.slice(first, first + count).map((row) => row.id), selected]);
+    const many = Math.ceil(tree.clientHeight / ROW_PIXELS) + 2 * SPARE_ROWS;
+    const wanted = new Set([...rows.slice(first, first + many).map((row) => row.id), selected]);
     for (const [id, view] of drawn) {
       if (wanted.has(id)) continue;
       view.element.remove();
@@ -274,7 +274,6 @@ function paintAxis(axis, from, span, grid) {
 }
 
 function summary(root) {
-  const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
   return [
     count(root.rounds, "round"),
     count(root.tool_calls, "tool call"),
