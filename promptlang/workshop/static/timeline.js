@@ -13,11 +13,11 @@ const MANY_SIBLINGS = 12;
 export function createTimeline(model) {
   let rows = [];
   let places = new Map();
-  let stale = true;
+  // The first node and the count when the rows were listed. The model can be a frame ahead of `update`.
+  let listed = {};
   let selected = 0;
   let zoomed = null;
   let allOpen = null;
-  let heardAt = performance.now();
   let timer = null;
   const opened = new Map();
   // Only the rows in view, and the selected one, have elements.
@@ -69,7 +69,7 @@ export function createTimeline(model) {
     }
     if (!places.has(selected)) selected = 0;
     canvas.style.height = `${rows.length * ROW_PIXELS}px`;
-    stale = false;
+    listed = { root: model.nodes.get(0), size: model.nodes.size };
   }
 
   /** The selected node's id, then those of its ancestors. */
@@ -83,10 +83,10 @@ export function createTimeline(model) {
     clearTimeout(timer);
     // A hidden timeline does no work. The resize observer paints it when it is shown.
     if (!tree.clientHeight) return;
-    if (stale) flatten();
+    if (listed.root !== model.nodes.get(0) || listed.size !== model.nodes.size) flatten();
     if (!rows.length) return;
-    const now = model.run.now + (model.run.live ? (performance.now() - heardAt) / 1000 : 0);
-    const frame = model.nodes.get(zoomed ?? 0);
+    const now = model.run.now + (model.run.live ? (performance.now() - model.heard) / 1000 : 0);
+    const frame = model.nodes.get(zoomed) ?? model.nodes.get(0);
     const scale = { now, from: frame.start, span: Math.max((frame.end ?? now) - frame.start, 0.001) };
     paintAxis(axis, frame.start - model.nodes.get(0).start, scale.span, canvas);
     paintRows(scale);
@@ -195,11 +195,8 @@ export function createTimeline(model) {
   new ResizeObserver(paint).observe(tree);
 
   function update(changed, reset) {
-    heardAt = performance.now();
-    stale = true;
     if (reset) {
-      // A resumed run numbers its nodes afresh, while a reconnection brings the same ones.
-      if (!model.nodes.has(selected)) selected = 0;
+      // The selection and folds are kept, since a reconnection brings the same nodes again.
       if (zoomed !== null && !model.nodes.has(zoomed)) toggleZoom();
       drawn.clear();
       canvas.replaceChildren();
@@ -227,7 +224,7 @@ function createRow(id) {
 function paintRow(view, row, node, hint, { now, from, span }) {
   const end = node.end ?? Math.max(now, node.start);
   const used = node.input_tokens + node.output_tokens;
-  const name = node.kind === "task" ? `${bare(node.name)} ${node.key}` : node.name || node.kind;
+  const name = node.kind === "task" ? `${bare(node.name)} ${node.arm}` : node.name || node.kind;
   const figures = [seconds(end - node.start), used ? tokens(used) : "", node.cost ? costOf(node) : ""];
   const spoken = [`${node.kind} ${name}`, stateOf(node), figures[0], used && `${figures[1]} tokens`, figures[2]];
   const attributes = {
