@@ -18,6 +18,7 @@ COMMANDS = {
     "check": "Find mistakes in prompt files without running them.",
     "runs": "List past runs, show or export one, or delete old ones.",
     "serve": "Serve a folder of prompts to MCP clients.",
+    "workshop": "Run, watch and answer prompts in the browser.",
     "plugins": "List plugin packages, their installs and their tools.",
 }
 

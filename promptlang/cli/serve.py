@@ -7,11 +7,11 @@ import signal
 import socket
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from promptlang.cli.resume import flags_of_run
+from promptlang.cli.hosting import checked_options, hosting_flags, listen
 from promptlang.cli.terminal import printable
 from promptlang.errors import PromptlangError
 
@@ -20,24 +20,16 @@ if TYPE_CHECKING:
 
 TOKEN_VARIABLE = "PROMPTLANG_SERVE_TOKEN"
 _DEFAULT_PORT = 8765
-_SHARED = (
-    "model base_url timeout max_tasks tool_max_rounds max_tool_calls max_retries requests_per_minute "
-    "tokens_per_minute max_requests max_total_tokens max_cost seed mcp approve include_root config"
-)
 
 
-@click.command(params=flags_of_run(_SHARED))
+@click.command(params=hosting_flags())
 @click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--journal", metavar="PATH", help="Keep runs and sessions here, not in the state folder.")
 @click.option("--http", is_flag=True, help="Serve Streamable HTTP on 127.0.0.1, and not stdio.")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
     metavar="N",
     help=f"The port for --http; 0 picks a free one.  [default: {_DEFAULT_PORT}]",
-)
-@click.option(
-    "--max-runs", type=click.IntRange(1), default=8, show_default=True, metavar="N", help="Runs at once."
 )
 def serve(folder: Path, http: bool, port: int | None, max_runs: int, **settings: Any) -> None:
     """Serve the prompts in DIR to MCP clients, who run them or do their work themselves.
@@ -51,38 +43,16 @@ def serve(folder: Path, http: bool, port: int | None, max_runs: int, **settings:
         raise PromptlangError("Configuration", "serving needs the `mcp` extra: pip install 'promptlang[mcp]'")
     import asyncio
 
-    settings["approve"] = settings["approve"] or None
-    options = cast("Options", {name: value for name, value in settings.items() if value is not None})
     # Taken out, so that no worker or plugin inherits it.
     token = os.environ.pop(TOKEN_VARIABLE, None)
     if http and token is not None and not re.fullmatch("[!-~]+", token):
         raise click.UsageError(f"{TOKEN_VARIABLE} must be visible ASCII characters, and not empty.")
-    _check(options)
-    listener = _listen(_DEFAULT_PORT if port is None else port) if http else None
+    options = checked_options(settings)
+    listener = listen(_DEFAULT_PORT if port is None else port) if http else None
     if not http:
         # The SDK reads standard input on a thread that no exception can end. Workers end with the server.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     asyncio.run(_serve(folder, options, max_runs, listener, token))
-
-
-def _check(options: "Options") -> None:
-    """Refuse at the start what would otherwise fail every call."""
-    from promptlang.api.resuming import open_journal
-    from promptlang.api.settings import Settings, read_file, resolve
-
-    given = {name: value for name, value in options.items() if name in Settings.model_fields}
-    resolve(given, env=os.environ, file=read_file(options.get("config"), os.environ))
-    with open_journal(options.get("journal")) as journal:
-        if journal.path.exists():
-            _ = journal.file
-
-
-def _listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        message = f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; choose another with --port"
-        raise PromptlangError("Configuration", message) from None
 
 
 async def _serve(

@@ -25,6 +25,8 @@ class HostedRun:
         # Each with its number among all of the run's events.
         self._events: deque[tuple[int, dict[str, Any]]] = deque(maxlen=KEPT_EVENTS)
         self._count = 0
+        self.streamed: dict[int, str] = {}
+        """The whole text so far of each reply that is arriving, by its effect."""
         self._changed = asyncio.Event()
         self._cancelled = False
         self._end: Report | None = None
@@ -88,6 +90,10 @@ class HostedRun:
             self._questions.update((question.id, question) for question in news.opened)
         for id in news.closed:
             self._questions.pop(id, None)
+        for effect in news.void:
+            self.streamed.pop(effect, None)
+        for effect, text in news.streamed.items():
+            self.streamed[effect] = self.streamed.get(effect, "") + text
         self._wake()
 
     def _finish(self, call: asyncio.Future[Report]) -> None:

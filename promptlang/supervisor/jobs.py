@@ -45,6 +45,8 @@ class Job:
         self._heard = 0
         self._opened: list[OpenQuestion] = []
         self._closed: list[int] = []
+        self._void: set[int] = set()
+        self._streamed: dict[int, list[str]] = {}
         self._loop: asyncio.AbstractEventLoop
 
     @property
@@ -135,8 +137,17 @@ class Job:
             case events.QuestionClosed(effect=effect) if effect in self._questions:
                 del self._answers[effect]
                 self._closed.append(self._questions.pop(effect))
+        self._stream(event)
         self._events.append(_outline(event))
         self._heard += 1
+
+    def _stream(self, event: events.Event) -> None:
+        match event:
+            case events.TextStreamed(reasoning=False):
+                self._streamed.setdefault(event.effect, []).append(event.text)
+            case events.RoundRetried() | events.RoundEnded() | events.RoundDropped():
+                self._streamed.pop(event.effect, None)
+                self._void.add(event.effect)
 
     async def _keep_telling(self) -> None:
         while True:
@@ -147,7 +158,10 @@ class Job:
     def _tell(self) -> None:
         if self._heard:
             latest = [self._events.popleft() for _ in range(len(self._events))]
-            self._send(wire.News(latest, self._heard - len(latest), self._opened, self._closed))
+            streamed = {effect: "".join(pieces) for effect, pieces in self._streamed.items()}
+            skipped = self._heard - len(latest)
+            self._send(wire.News(latest, skipped, self._opened, self._closed, self._void, streamed))
+            self._void, self._streamed = set(), {}
             self._heard, self._opened, self._closed = 0, [], []
 
 

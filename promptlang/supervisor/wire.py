@@ -41,12 +41,17 @@ class Beat:
 
 @dataclass(frozen=True, slots=True)
 class News:
-    """A run's latest events, after `skipped` others, and changes to its open questions."""
+    """A run's latest events, after `skipped` others, and changes to its open questions.
+
+    `streamed` has each reply's new text by its effect, to add after dropping the text of those in `void`.
+    """
 
     events: list[dict[str, Any]]
     skipped: int
     opened: list[OpenQuestion]
     closed: list[int]
+    void: set[int]
+    streamed: dict[int, str]
 
 
 def pack(message: object) -> bytes:

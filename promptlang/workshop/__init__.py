@@ -1,0 +1,1 @@
+"""The local page on which an author runs, watches and answers prompts."""
