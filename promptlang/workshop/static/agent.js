@@ -13,6 +13,7 @@ const NEAR_END_PIXELS = 24;
 
 export function createAgent(model) {
   let entries = [];
+  let lastParent = null;
   const byNode = new Map();
   // The entries from `first` up to `last` are on the page, and `views` has their elements.
   let [first, last] = [0, 0];
@@ -161,8 +162,10 @@ export function createAgent(model) {
 
   /** Take one update from the server. This touches no element, so it is cheap while the panel is hidden. */
   function receive({ reset, nodes, text = [], logs = [] }) {
+    const before = reset ? new Map(byNode) : null;
     if (reset) {
       entries = [];
+      lastParent = null;
       byNode.clear();
       stale.clear();
     }
@@ -175,7 +178,10 @@ export function createAgent(model) {
       else if (kind === "round" || kind === "tool") {
         const node = model.nodes.get(id);
         addLogs(node.start);
-        const entry = { node, labelled: byNode.size === 0 || entries.findLast((e) => e.node).node.parent !== node.parent };
+        const old = before?.get(id);
+        const entry = old?.node === node ? old : { node, labelled: node.parent !== lastParent };
+        if (entry === old) stale.add(entry);
+        lastParent = node.parent;
         entries.push(entry);
         byNode.set(id, entry);
       }

@@ -2,17 +2,15 @@
 
 import { post } from "./api.js";
 import { h } from "./dom.js";
-import { placeOf } from "./entries.js";
+import { placeOf, setText } from "./entries.js";
 import { markdown, plain } from "./markdown.js";
 
 // A resumed run counts from the start again, so an id alone does not name a question.
 const keyOf = (question) => JSON.stringify([question.id, question.text]);
 
 function button(label, attributes, action) {
-  const element = h("button", { type: "button", ...attributes }, label);
   // The second half of a double click would land on the next question, or on Stop.
-  element.addEventListener("click", (event) => event.detail > 1 || action());
-  return element;
+  return h("button", { type: "button", onclick: (event) => event.detail > 1 || action(), ...attributes }, label);
 }
 
 export function createComposer(model) {
@@ -54,10 +52,7 @@ export function createComposer(model) {
   const element = h("section", { class: "composer", "aria-label": "Composer" }, list, unsent, controls);
   element.hidden = unsent.hidden = true;
 
-  box.addEventListener("input", () => {
-    emptyConfirmed = false;
-    if (!box.value) interrupted = false;
-  });
+  box.addEventListener("input", () => (emptyConfirmed = false));
   box.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
@@ -113,14 +108,13 @@ export function createComposer(model) {
   }
 
   function item(question) {
-    const node = model.nodes.get(question.node);
     return h(
       "li",
       { "data-question": String(question.id) },
       h(
         "div",
         { class: "question-text" },
-        node ? h("div", { class: "place" }, placeOf(model, node)) : "",
+        h("div", { class: "place" }),
         markdown(question.text ? (question.blocks ?? plain(question.text)) : plain("The prompt is waiting for you.")),
       ),
       button("Skip", { title: "Cancel this question and keep the others." }, () => answer(question, null)),
@@ -138,7 +132,9 @@ export function createComposer(model) {
     emptyConfirmed = false;
     list.scrollTop = 0;
     say(question ? "Enter sends. Shift+Enter starts a new line." : "");
-    if (question && [document.body, stop].includes(document.activeElement)) queueMicrotask(() => box.focus());
+    // Take the focus only if no control has it, or the one that has it is about to be hidden.
+    const idle = document.activeElement === stop || document.activeElement.contains(element);
+    if (question && idle) queueMicrotask(() => box.focus());
   }
 
   function update() {
@@ -151,7 +147,12 @@ export function createComposer(model) {
         each.remove();
         items.delete(key);
       }
-      for (const [key, question] of open) if (!items.has(key)) items.set(key, list.appendChild(item(question)));
+      for (const [key, question] of open) {
+        if (!items.has(key)) items.set(key, list.appendChild(item(question)));
+        // A question can arrive before the node of its call.
+        const node = model.nodes.get(question.node);
+        if (node) setText(items.get(key).querySelector(".place"), placeOf(model, node));
+      }
       const [oldest = null] = open.values();
       if ((oldest && keyOf(oldest)) !== (offered && keyOf(offered))) offer(oldest);
       list.firstChild?.setAttribute("aria-current", "true");

@@ -9,10 +9,17 @@ import { createFiles } from "./files.js";
 import { markdown, plain } from "./markdown.js";
 import { createTimeline } from "./timeline.js";
 
+const CONTEXT_LINES = 3;
+const UNFINISHED = /resume with --unfinished/;
+
 function button(label, action, attributes = {}) {
-  const element = h("button", { type: "button", ...attributes }, label);
-  element.addEventListener("click", action);
-  return element;
+  return h("button", { type: "button", onclick: action, ...attributes }, label);
+}
+
+function sourceAround(source, line) {
+  const view = sourceView(source, line);
+  view.replaceChildren(...[...view.children].slice(Math.max(0, line - 1 - CONTEXT_LINES), line + CONTEXT_LINES));
+  return view;
 }
 
 function createTabs(parts, onSelect) {
@@ -57,7 +64,7 @@ function outcomeOf({ live, result, result_blocks, error, line }, url) {
   const element = h("section", { class: "outcome bad", "aria-label": "Error" }, title, h("pre", {}, error));
   if (line) {
     get(`${url}/source`).then(
-      ({ source }) => element.append(h("div", { class: "outcome-source" }, sourceView(source, line))),
+      ({ source }) => element.append(sourceAround(source, line)),
       (problem) => element.append(h("p", { class: "round-note" }, problem.message)),
     );
   }
@@ -72,29 +79,30 @@ function createHeader(model, url, onResume) {
   const notice = h("div", { class: "run-notice", role: "alert" });
   const resume = button("Resume", () => resumeWith({}), { class: "primary" });
   const save = button("Export case", exportCase, { title: "Download this run as a case file for promptlang test." });
-  resume.hidden = save.hidden = true;
+  const choices = h(
+    "div",
+    { class: "run-notice" },
+    h("p", {}, "Some tool calls were cut short and may have taken effect. Check them, then choose how to resume."),
+    button("Repeat the calls", () => resumeWith({ unfinished: "repeat" })),
+    button("Fail the calls", () => resumeWith({ unfinished: "fail" })),
+  );
+  resume.hidden = save.hidden = choices.hidden = true;
 
-  function say(text, ...choices) {
-    notice.replaceChildren(...(text ? [h("p", {}, text), ...choices] : []));
+  function say(text) {
+    notice.textContent = text;
   }
 
   async function resumeWith(body) {
     say("");
     resume.disabled = true;
     try {
-      onResume(await post(`${url}/resume`, body));
+      await post(`${url}/resume`, body);
+      onResume();
     } catch (error) {
-      say(error.message, ...unfinishedChoices(error.message));
+      say(error.message);
+      choices.hidden = !UNFINISHED.test(error.message);
     }
     resume.disabled = false;
-  }
-
-  function unfinishedChoices(message) {
-    if (!/unfinished/i.test(message)) return [];
-    return [
-      button("Repeat the calls", () => resumeWith({ unfinished: "repeat" })),
-      button("Fail the calls", () => resumeWith({ unfinished: "fail" })),
-    ];
   }
 
   async function exportCase() {
@@ -125,7 +133,8 @@ function createHeader(model, url, onResume) {
     setText(prompt, run.path ?? "");
     if (run.path) prompt.href = `#/prompts/${run.path.split("/").map(encodeURIComponent).join("/")}`;
     resume.hidden = run.live || !run.resumable;
-    save.hidden = run.live;
+    choices.hidden = resume.hidden || !UNFINISHED.test(run.error ?? "");
+    save.hidden = run.live || run.status === "running";
     const root = model.nodes.get(0);
     if (!root) return;
     setText(values.Tokens, `${tokens(root.input_tokens)} in · ${tokens(root.output_tokens)} out`);
@@ -146,6 +155,7 @@ function createHeader(model, url, onResume) {
     h("dl", {}, ...Object.entries(values).map(([label, value]) => h("div", {}, h("dt", {}, label), value))),
     h("div", { class: "run-actions" }, resume, save),
     notice,
+    choices,
   );
   return { element, update, tick, say };
 }
@@ -174,10 +184,13 @@ export function showRun(container, id) {
     schedule();
   });
 
-  function store(data) {
+  function store(data, before) {
     let node = model.nodes.get(data.id);
     if (!node) {
-      node = { children: [] };
+      // After a reconnect the same node keeps its object, and so its place and folds on the page.
+      const old = before?.get(data.id);
+      node = old?.kind === data.kind && old.start === data.start ? old : {};
+      node.children = [];
       model.nodes.set(data.id, node);
       model.nodes.get(data.parent)?.children.push(data.id);
       if (data.kind === "task") {
@@ -190,6 +203,7 @@ export function showRun(container, id) {
   }
 
   function receive(update) {
+    const before = update.reset ? new Map(model.nodes) : null;
     if (update.reset) {
       for (const each of [model.nodes, changed, arms]) each.clear();
       wasReset = true;
@@ -197,7 +211,7 @@ export function showRun(container, id) {
     if (lost) header.say("");
     lost = false;
     Object.assign(model, { run: update.run, questions: update.questions, heard: performance.now() });
-    update.nodes.forEach(store);
+    for (const data of update.nodes) store(data, before);
     agent.receive(update);
     // A tab in the background gets no frames, and its questions must be right when it comes forward.
     header.update();
