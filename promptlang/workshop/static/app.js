@@ -26,7 +26,7 @@ function drawSidebar({ folder, prompts }) {
     link("#/packages", "Packages"),
     h("h2", { class: "eyebrow" }, "Prompts"),
     h("ul", null, prompts.map((prompt) => h("li", null, link(promptLink(prompt.path), prompt.path, promptBadge(prompt))))),
-    folder && h("div", { class: "folder clipped", title: folder }, folder),
+    folder && h("div", { class: "folder clipped", title: folder }, `${folder.split(/[\\/]/).at(-1)}/`),
   );
   markCurrent();
 }
@@ -44,7 +44,7 @@ function overview({ folder, prompts }) {
       "a",
       { class: "card prompt-card", href: promptLink(prompt.path), "data-key": prompt.path },
       h("h2", null, prompt.name ?? prompt.path, promptBadge(prompt)),
-      h("p", null, prompt.description ?? prompt.error),
+      h("p", null, prompt.error ? "This prompt cannot run. Open it to see why." : prompt.description),
       h("code", null, prompt.path),
     );
   return [

@@ -161,7 +161,7 @@ export function createForm(path) {
 
   function update({ args, input, error }) {
     button.disabled = Boolean(error);
-    refusal.textContent = "";
+    refusal.textContent = error ? "Fix the error in the file to run it." : "";
     // A file that is broken in mid-edit declares nothing, so the fields stay as they were.
     const next = JSON.stringify([args, input]);
     if (error || next === declarations) return;

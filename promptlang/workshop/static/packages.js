@@ -3,6 +3,8 @@
 import { h } from "./dom.js";
 import { pageHeader, showPage } from "./page.js";
 
+const KINDS = { Native: "built in", Linked: "built in", EntryPoint: "Python package" };
+
 const toolEntry = ({ id, description }) => [h("dt", null, h("code", null, id)), h("dd", null, description)];
 
 const installEntry = ({ name, problem, tools }) =>
@@ -18,7 +20,7 @@ const packageCard = ({ name, kind, description, installs }) =>
   h(
     "section",
     { class: "card package" },
-    h("header", null, h("h2", null, name), kind && h("span", { class: "badge" }, kind), h("p", null, description)),
+    h("header", null, h("h2", null, name), kind && h("span", { class: "badge" }, KINDS[kind] ?? kind), h("p", null, description)),
     installs.map(installEntry),
   );
 

@@ -48,7 +48,7 @@ export function follow(path, change, draw, fail) {
 
 /** A page whose children are `render(data)`, followed as above. */
 export function showPage(container, path, change, render) {
-  const page = h("div", { class: "page" });
+  const page = h("div", { class: "page" }, h("p", { class: "empty loading" }, "Loading…"));
   container.append(page);
   return follow(
     path,
@@ -58,5 +58,5 @@ export function showPage(container, path, change, render) {
   );
 }
 
-export const pageHeader = (title, description, ...more) =>
-  h("header", { class: "page-header" }, h("h1", null, title), more, description && h("p", null, description));
+export const pageHeader = (title, description) =>
+  h("header", { class: "page-header" }, h("h1", null, title), description && h("p", null, description));

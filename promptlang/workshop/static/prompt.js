@@ -6,6 +6,12 @@ import { follow, pageHeader } from "./page.js";
 
 const tone = ({ severity }) => (severity === "error" ? "tone-bad" : "tone-warn");
 
+/** A finding in an included file has no line in the prompt, and is shown above the first. */
+const ownLine = ({ file, line }) => (file ? 0 : line);
+
+/** Messages quote names in backticks. */
+const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+
 function annotatedSource({ source, findings }) {
   const element = sourceView(source ?? "");
   const rows = [...element.children];
@@ -15,11 +21,13 @@ function annotatedSource({ source, findings }) {
       "div",
       { class: `notice finding ${tone(finding)}` },
       h("strong", null, finding.severity),
-      ` ${finding.message} `,
-      h("code", { class: "muted" }, finding.rule),
-      finding.suggestion && h("div", { class: "muted" }, finding.suggestion),
+      " ",
+      finding.file && h("code", null, `${finding.file}:${finding.line}: `),
+      withCode(finding.message),
+      h("span", { class: "muted" }, ` [${finding.rule}]`),
+      finding.suggestion && h("div", { class: "muted" }, withCode(finding.suggestion)),
     );
-    const row = rows[finding.line - 1];
+    const row = rows[ownLine(finding) - 1];
     if (row) row.after(note);
     else element.prepend(note);
   }
@@ -54,16 +62,17 @@ export function showPrompt(container, path) {
 
   function index(title, items, label) {
     const entry = (item, position) =>
-      h("button", { type: "button", "data-key": `${title}${position}`, onclick: () => reveal(item.line) }, label(item), h("code", null, item.line));
+      h("button", { type: "button", "data-key": `${title}${position}`, onclick: () => reveal(ownLine(item)) }, label(item), h("code", null, ownLine(item) || "included"));
     return items.length > 0 && h("nav", { class: "card index", "aria-label": title }, h("h2", { class: "eyebrow" }, title), items.map(entry));
   }
 
   function draw(prompt) {
     redraw(header, pageHeader(prompt.name ?? path, prompt.description));
-    problem.textContent = prompt.error ?? "";
+    const shownAtItsLine = prompt.findings.some(({ message }) => prompt.error?.includes(message));
+    problem.textContent = shownAtItsLine ? "" : prompt.error;
     redraw(
       indexes,
-      index("Findings", prompt.findings, (finding) => h("span", { class: `dotted ${tone(finding)}`, title: finding.message }, finding.message)),
+      index("Findings", prompt.findings, (finding) => h("span", { class: `dotted ${tone(finding)}`, title: finding.message }, withCode(finding.message))),
       index("Outline", prompt.outline, ({ name, level }) => h("span", { style: { paddingLeft: `${(level - 1) * 14}px` } }, name)),
     );
     redraw(listing, h("div", { class: "listing-header" }, h("code", null, path), verdict(prompt)), annotatedSource(prompt));
