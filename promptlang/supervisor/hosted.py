@@ -60,6 +60,14 @@ class HostedRun:
         self._worker.tell("cancel")
         asyncio.get_running_loop().call_later(wire.GRACE_SECONDS, self._worker.end)
 
+    def file_sizes(self) -> asyncio.Future[dict[str, int] | None]:
+        """The bytes of each file in the store, or None if it is not in memory. May raise `WorkerLost`."""
+        return self._worker.call("file_sizes")
+
+    def file(self, path: str) -> asyncio.Future[str | None]:
+        """The text of one of those files, or None."""
+        return self._worker.call("file", path=path)
+
     async def wait(self, timeout: float | None = None, *, or_question: bool = False) -> Report:
         """Report once the run ends, `timeout` passes, or with `or_question` a question is open."""
         with suppress(TimeoutError):

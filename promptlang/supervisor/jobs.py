@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import fields
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from promptlang.api.execution import Execution
@@ -13,12 +14,13 @@ from promptlang.api.loading import load_for
 from promptlang.api.options import Args, Options
 from promptlang.api.resuming import Resumption
 from promptlang.dispatch import Dispatcher
-from promptlang.engine import ModelReply, events
+from promptlang.engine import MemoryStore, ModelReply, events
 from promptlang.errors import PromptlangError
 from promptlang.host.parking import Question
 from promptlang.host.protocols import ToolError
 from promptlang.journal.recall import Choice
 from promptlang.supervisor import wire
+from promptlang.supervisor.retracing import Retracing
 from promptlang.supervisor.shapes import OpenQuestion, Report, report_of_error
 
 # These three bound what a flood of events costs the server. The journal has every event whole.
@@ -92,6 +94,17 @@ class Job:
             if not (answer := self._answers[question.effect]).done():
                 answer.set_result(text)
 
+    async def file_sizes(self) -> dict[str, int] | None:
+        store = self._memory()
+        return None if store is None else {path: len(text.encode()) for path, text in store.items()}
+
+    async def file(self, path: str) -> str | None:
+        store = self._memory()
+        return None if store is None else store.get(path)
+
+    async def files(self, run: str, journal: Path) -> dict[str, str]:
+        return await Retracing(run, journal).files()
+
     async def dispatch(self, tool: str, arguments: dict[str, Any], options: Options) -> Any:
         if self._dispatcher is None:
             self._dispatcher = await Dispatcher(**options).__aenter__()
@@ -108,6 +121,12 @@ class Job:
             # Held still, the run cannot record the calls that the closing breaks as having failed.
             loop.call_soon_threadsafe(time.sleep, wire.GRACE_SECONDS)
             self._execution.close_plugins()
+
+    def _memory(self) -> MemoryStore | None:
+        """A store on a directory is not shown, as it has files that are no part of the run."""
+        assert self._execution is not None
+        store = self._execution._store
+        return store if isinstance(store, MemoryStore) else None
 
     def _wired(self, options: Options, operator: bool) -> Options:
         self._loop = asyncio.get_running_loop()

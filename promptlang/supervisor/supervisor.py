@@ -90,6 +90,15 @@ class Supervisor:
         # Another process may have resumed it since.
         return recorded if kept is None or recorded.status == "completed" else kept
 
+    async def files(self, run: str) -> dict[str, str]:
+        """The files in a recorded run's store, as far as it has got. A worker replays it to find them."""
+        worker = self._take()
+        try:
+            files: dict[str, str] = await worker.call("files", run=run, journal=self.journal)
+        finally:
+            worker.end()
+        return files
+
     async def dispatch(self, tool: str, /, **arguments: Any) -> dict[str, Any]:
         """Call one of the seven methods of `Dispatcher`. It may also raise `Busy` or `WorkerLost`."""
         return await self._sessions.call(tool, arguments)

@@ -67,8 +67,8 @@ class Runs:
         while True:
             hosted = self._supervisor.runs.get(id)
             questions, streamed = (hosted.questions, dict(hosted.streamed)) if hosted else ((), {})
-            if id in self._begun and not await asyncio.to_thread(self._is_recorded, id):
-                update = self._unrecorded(id) | {"reset": before is None}
+            if (begun := self._begun.get(id)) and not await asyncio.to_thread(self._is_recorded, id):
+                update = _unrecorded(*begun) | {"reset": before is None}
                 reading = None
             else:
                 reading = await asyncio.to_thread(self.reading, id)
@@ -93,7 +93,11 @@ class Runs:
                 yield update | {"run": run | {"result_blocks": result}, "questions": asked}
             else:
                 yield None
-            await asyncio.sleep(LIVE_SECONDS if run["status"] == "running" else IDLE_SECONDS)
+            await asyncio.sleep(LIVE_SECONDS)
+            while run["status"] != "running" and id not in self._supervisor.runs:
+                if reading and (await asyncio.to_thread(self.record, id)).attempt != run["attempts"]:
+                    break
+                await asyncio.sleep(IDLE_SECONDS)
 
     def _is_recorded(self, id: str) -> bool:
         try:
@@ -102,13 +106,6 @@ class Runs:
             return False
         self._begun.pop(id, None)
         return True
-
-    def _unrecorded(self, id: str) -> dict[str, Any]:
-        hosted, path, started = self._begun[id]
-        report = hosted.report()
-        run = {"id": id, "name": hosted.name, "path": path, "status": report.status, "started": started}
-        run |= {"resumable": False, "now": 0, "result": report.text, "error": report.error, "line": None}
-        return {"run": run, "nodes": [], "text": [], "logs": []}
 
     def _update(self, id: str, reading: Reading, cursor: Cursor, streamed: dict[int, str]) -> dict[str, Any]:
         # The status is read first, so that a run which has ended has no nodes to come.
@@ -146,6 +143,7 @@ class Runs:
             "name": record.name,
             "path": path,
             "status": record.status,
+            "attempts": record.attempt,
             "started": record.started,
             "seconds": _total([each.ended and each.ended - each.started for each in attempts]),
             "tokens": _total([(each.usage or {}).get("total_tokens") for each in attempts]),
@@ -156,3 +154,10 @@ class Runs:
 
 def _total(figures: list[Any]) -> Any:
     return None if None in figures else sum(figures)
+
+
+def _unrecorded(hosted: HostedRun, path: str, started: float) -> dict[str, Any]:
+    report = hosted.report()
+    run = {"id": hosted.id, "name": hosted.name, "path": path, "status": report.status, "started": started}
+    run |= {"resumable": False, "now": 0, "result": report.text, "error": report.error, "line": None}
+    return {"run": run, "nodes": [], "text": [], "logs": []}

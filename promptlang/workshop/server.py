@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import re
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any, Literal, TypeVar
 
 from aiohttp import web
@@ -20,9 +22,11 @@ from promptlang.watch import stamp
 from promptlang.workshop.guard import add_headers, guard
 from promptlang.workshop.runs import Runs
 from promptlang.workshop.shelf import Shelf, packages
+from promptlang.workshop.stores import Stores
 
 MAX_BODY_BYTES = 64 << 20
 _LOOK_SECONDS = 0.4
+_SLOWEST_LOOK_SECONDS = 3
 _STATIC = Path(__file__).with_name("static")
 # Not left to `mimetypes`, which follows the machine's settings: a module of the wrong type does not load.
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -74,6 +78,7 @@ class _Routes:
     def __init__(self, shelf: Shelf, options: Options, supervisor: Supervisor, journal: Journal) -> None:
         self._shelf, self._options, self._supervisor = shelf, options, supervisor
         self._runs = Runs(supervisor, journal, shelf)
+        self._stores = Stores(supervisor, self._runs)
 
     def table(self) -> list[web.RouteDef]:
         shelf, runs, run = self._shelf, self._runs, "/api/runs/{id}"
@@ -90,6 +95,8 @@ class _Routes:
             web.post(run + "/answer", self._answer),
             web.get(run + "/events", self._updates),
             web.get(run + "/export", _reader(self._export)),
+            web.get(run + "/files", self._files),
+            web.get(run + "/file", self._file),
             web.get(run + "/source", _reader(self._source)),
             web.get(run + "/nodes/{node:[0-9]{1,9}}", _reader(self._node)),
             web.get("/", _static),
@@ -121,6 +128,13 @@ class _Routes:
             raise web.HTTPConflict(text="that question is no longer open")
         return web.json_response({})
 
+    async def _files(self, request: web.Request) -> web.Response:
+        return web.json_response({"files": await self._stores.listing(request.match_info["id"])})
+
+    async def _file(self, request: web.Request) -> web.Response:
+        text = await self._stores.text(request.match_info["id"], request.query.get("path", ""))
+        return web.json_response({"text": text})
+
     def _hosted(self, request: web.Request) -> HostedRun:
         if (hosted := self._supervisor.runs.get(request.match_info["id"])) is None:
             raise web.HTTPConflict(text="that run is not running in this workshop")
@@ -138,7 +152,8 @@ class _Routes:
 
         record = self._runs.record(request.match_info["id"])
         exported = case_of(record, inline=True)
-        return {"filename": f"{record.name}-{record.id[:8]}.cases.yaml", "text": exported.text}
+        stem = re.sub(r"\W+", "-", f"{record.name[:60]}-{record.id[:8]}").strip("-")
+        return {"filename": f"{stem}.cases.yaml", "text": exported.text, "notes": exported.notes}
 
     async def _updates(self, request: web.Request) -> web.StreamResponse:
         updates = self._runs.updates(request.match_info["id"])
@@ -154,9 +169,13 @@ class _Routes:
         async def changes() -> AsyncIterator[tuple[str, object] | None]:
             seen = await asyncio.to_thread(look)
             yield None
+            took = 0.0
             while True:
-                await asyncio.sleep(_LOOK_SECONDS)
+                # A large folder or journal is looked at less often, so that watching it stays cheap.
+                await asyncio.sleep(max(_LOOK_SECONDS, min(10 * took, _SLOWEST_LOOK_SECONDS)))
+                began = monotonic()
                 before, seen = seen, await asyncio.to_thread(look)
+                took = monotonic() - began
                 for name in seen:
                     if seen[name] != before[name]:
                         yield name, {}
