@@ -5,10 +5,13 @@ import { dollars, h, seconds, sourceView, tokens } from "./dom.js";
 
 const KINDS = { run: "Run", section: "Section", task: "Task", round: "Model round", tool: "Tool call" };
 const CONTEXT_LINES = 3;
-// A longer conversation starts with its earlier messages folded.
-const OPEN_MESSAGES = 4;
+const PREVIEW_CHARACTERS = 120;
 // An arrow key held down passes many items, and only the one that it rests on is fetched.
 const SETTLE_MILLISECONDS = 60;
+
+export function nameOf(node) {
+  return node.kind === "task" ? `${node.name} ${node.arm}` : node.name || KINDS[node.kind];
+}
 
 export function stateOf(node) {
   return node.state === "cancelled" && ["round", "tool"].includes(node.kind) ? "dropped" : node.state;
@@ -48,7 +51,7 @@ export function createInspector(model) {
     heading.dataset.phase = node.state;
     heading.replaceChildren(
       h("p", {}, h("span", { class: "tl-mark" }), KINDS[node.kind], h("span", { class: "tl-flag" }, stateOf(node))),
-      h("h2", {}, node.name || KINDS[node.kind]));
+      h("h2", {}, nameOf(node)));
     clearTimeout(timer);
     if (node.kind === "round" || node.kind === "tool") timer = setTimeout(load, SETTLE_MILLISECONDS, node, node.state);
     else exchange.replaceChildren(...outcome(node, model.run));
@@ -117,10 +120,11 @@ function request(sent) {
   return [
     h("h3", {}, "Request"),
     note(settings.map((name) => `${name}: ${sent[name]}`).join(" · ")),
+    // Only the last message starts open, so that the reply is in sight.
     ...messages.map((message, i) => fold(
-      message.tool_call_id ? `${message.role} · ${message.tool_call_id}` : message.role,
+      [[message.role, message.tool_call_id].filter(Boolean).join(" · "), preview(message)],
       () => said(message.content, message.tool_calls),
-      i >= messages.length - OPEN_MESSAGES)),
+      i === messages.length - 1)),
     tools?.length > 0 && fold(`Tools offered (${tools.length})`, () => [block(json(tools))]),
     schema && fold("Reply schema", () => [block(json(schema))]),
     fold("Request as JSON", () => [block(json(sent))]),
@@ -133,6 +137,11 @@ function reply({ reply, failure }, node) {
   if (!reply) return [title, note(node.end === null ? "No reply yet." : `It was ${stateOf(node)} before a reply came.`)];
   const ending = reply.finish_reason ? [note(`finish_reason: ${reply.finish_reason}`)] : [];
   return [title, ...said(reply.text, reply.calls), ...ending];
+}
+
+function preview({ content, tool_calls }) {
+  const text = content ? json(content) : (tool_calls ?? []).map((call) => call.name).join(", ");
+  return h("span", { class: "insp-preview" }, text.slice(0, PREVIEW_CHARACTERS));
 }
 
 function said(content, calls) {

@@ -1,12 +1,14 @@
 // A run's sections, tasks, rounds and tool calls as a tree with bars on one time axis.
 
 import { count, h, seconds, tokens } from "./dom.js";
+import { setText } from "./entries.js";
 import { createFiles } from "./files.js";
-import { costOf, createInspector, stateOf } from "./inspector.js";
+import { costOf, createInspector, nameOf, stateOf } from "./inspector.js";
 
 const ROW_PIXELS = 28;
 const SPARE_ROWS = 6;
-const TICK_PIXELS = 90;
+const TICK_PIXELS = 60;
+const TICK_LABEL_PIXELS = 44;
 // Among more siblings than this, each starts folded, so that a wide fanout reads as one bar an arm.
 const MANY_SIBLINGS = 12;
 
@@ -30,10 +32,11 @@ export function createTimeline(model) {
   const canvas = h("div", { class: "tl-canvas", role: "none" });
   const tree = h("div", { class: "tl-tree", role: "tree", tabindex: "0", "aria-label": "Timeline" }, canvas);
   const zoom = h("button", { type: "button", onclick: toggleZoom }, "Zoom to item");
+  const failure = h("button", { type: "button", class: "danger", hidden: true, onclick: nextFailure }, "Next failure");
   const element = h("div", { class: "tl" },
     h("div", { class: "tl-layout" },
       h("div", { class: "tl-chart" },
-        h("div", { class: "tl-toolbar" }, totals, zoom,
+        h("div", { class: "tl-toolbar" }, totals, failure, zoom,
           h("button", { type: "button", onclick: () => openAll(true) }, "Unfold all"),
           h("button", { type: "button", onclick: () => openAll(false) }, "Fold all")),
         h("div", { class: "tl-head", "aria-hidden": "true" },
@@ -44,10 +47,14 @@ export function createTimeline(model) {
         h("details", { class: "tl-store" }, h("summary", {}, "Store files"), files.element))));
 
   /** A task begins by entering the section that it is named for, and the two share a row. */
+  function sharesRow(node) {
+    const parent = model.nodes.get(node.parent);
+    return node.kind === "section" && parent.kind === "task" && parent.children[0] === node.id && parent.name === node.name;
+  }
+
   function childrenOf(node) {
-    const first = node.kind === "task" && model.nodes.get(node.children[0]);
-    const merged = first && first.kind === "section" && first.name === bare(node.name);
-    return merged ? [...first.children, ...node.children.slice(1)] : node.children;
+    const first = model.nodes.get(node.children[0]);
+    return first && sharesRow(first) ? [...first.children, ...node.children.slice(1)] : node.children;
   }
 
   function flatten() {
@@ -122,10 +129,10 @@ export function createTimeline(model) {
     tree.setAttribute("aria-activedescendant", drawn.get(selected).element.id);
   }
 
-  /** What tells a row from its siblings: an arm is known by the first thing that it asks. */
+  /** What tells a row from its siblings: an arm is known by the first thing that it asks, and a round by its reply. */
   function hint(node) {
     if (node.kind === "task") return model.nodes.get(childrenOf(node)[0])?.asked ?? "";
-    return node.asked ?? "";
+    return (node.kind === "round" ? node.answer : null) ?? node.asked ?? "";
   }
 
   function select(place) {
@@ -151,6 +158,17 @@ export function createTimeline(model) {
   function refold() {
     flatten();
     if (rows.length) select(places.get(selected));
+  }
+
+  /** Go to where a failure began, however deep in folds, and not to the parents that it then failed. */
+  function nextFailure() {
+    const failed = (id) => model.nodes.get(id).state === "failed";
+    const sources = [...model.nodes.keys()].filter((id) => failed(id) && !childrenOf(model.nodes.get(id)).some(failed));
+    const ids = sources.filter((id) => !sharesRow(model.nodes.get(id)));
+    selected = ids.find((id) => id > selected) ?? ids[0] ?? 0;
+    for (const id of lineage().slice(1)) opened.set(id, true);
+    refold();
+    tree.focus();
   }
 
   function toggleZoom() {
@@ -201,7 +219,9 @@ export function createTimeline(model) {
       drawn.clear();
       canvas.replaceChildren();
       inspector.reset();
+      failure.hidden = true;
     }
+    if (changed.some((node) => node.state === "failed")) failure.hidden = false;
     files.update();
     paint();
   }
@@ -224,7 +244,7 @@ function createRow(id) {
 function paintRow(view, row, node, hint, { now, from, span }) {
   const end = node.end ?? Math.max(now, node.start);
   const used = node.input_tokens + node.output_tokens;
-  const name = node.kind === "task" ? `${bare(node.name)} ${node.arm}` : node.name || node.kind;
+  const name = nameOf(node);
   const figures = [seconds(end - node.start), used ? tokens(used) : "", node.cost ? costOf(node) : ""];
   const spoken = [`${node.kind} ${name}`, stateOf(node), figures[0], used && `${figures[1]} tokens`, figures[2]];
   const attributes = {
@@ -253,36 +273,24 @@ function paintRow(view, row, node, hint, { now, from, span }) {
 
 /** Put ticks at round times, and tell `grid` where to continue them behind the bars. */
 function paintAxis(axis, from, span, grid) {
-  const least = span / Math.max(1, axis.clientWidth / TICK_PIXELS);
+  const width = axis.clientWidth;
+  const least = span / Math.max(1, width / TICK_PIXELS);
   const unit = least > 1800 ? 3600 : least > 30 ? 60 : 1;
   const power = 10 ** Math.floor(Math.log10(least / unit));
   const step = unit * Math.max(unit > 1 ? 1 : 0, [1, 2, 5, 10].map((n) => n * power).find((n) => n * unit >= least));
   const [size, suffix] = unit > 60 ? [3600, "h"] : unit > 1 ? [60, "min"] : from + span < 1 ? [0.001, "ms"] : [1, "s"];
   const first = Math.ceil(from / step);
   const ticks = [];
-  for (let i = first; i * step < from + span; i++) {
+  for (let i = first; i * step < from + span * (1 - TICK_LABEL_PIXELS / width); i++) {
     const tick = h("span", {}, i ? `${Number(((i * step) / size).toFixed(4))} ${suffix}` : "0");
     tick.style.left = `${((i * step - from) / span) * 100}%`;
     ticks.push(tick);
   }
   axis.replaceChildren(...ticks);
-  grid.style.setProperty("--tick", `${(step / span) * axis.clientWidth}px`);
-  grid.style.setProperty("--first-tick", `${((first * step - from) / span) * axis.clientWidth}px`);
+  grid.style.setProperty("--tick", `${(step / span) * width}px`);
+  grid.style.setProperty("--first-tick", `${((first * step - from) / span) * width}px`);
 }
 
 function summary(root) {
-  return [
-    count(root.rounds, "round"),
-    count(root.tool_calls, "tool call"),
-    `${tokens(root.input_tokens)} tokens in, ${tokens(root.output_tokens)} out`,
-    costOf(root),
-  ].filter(Boolean).join(" · ");
-}
-
-function bare(heading) {
-  return heading.replace(/^#+\s*/, "");
-}
-
-function setText(element, text) {
-  if (element.textContent !== text) element.textContent = text;
+  return `${count(root.rounds, "round")} · ${count(root.tool_calls, "tool call")}`;
 }
