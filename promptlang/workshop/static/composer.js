@@ -8,6 +8,12 @@ import { markdown, plain } from "./markdown.js";
 // A resumed run counts from the start again, so an id alone does not name a question.
 const keyOf = (question) => JSON.stringify([question.id, question.text]);
 
+function wording({ text, blocks }) {
+  // Markdown would hide parts of the arguments that the operator is asked to allow.
+  if (text?.endsWith("? [y/N]")) return [["pre", {}, text]];
+  return blocks?.length ? blocks : plain(text || "The prompt is waiting for you.");
+}
+
 function button(label, attributes, action) {
   // The second half of a double click would land on the next question, or on Stop.
   return h("button", { type: "button", onclick: (event) => event.detail > 1 || action(), ...attributes }, label);
@@ -115,7 +121,7 @@ export function createComposer(model) {
         "div",
         { class: "question-text" },
         h("div", { class: "place" }),
-        markdown(question.text ? (question.blocks ?? plain(question.text)) : plain("The prompt is waiting for you.")),
+        markdown(wording(question)),
       ),
       button("Skip", { title: "Cancel this question and keep the others." }, () => answer(question, null)),
     );

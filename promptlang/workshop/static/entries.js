@@ -76,7 +76,7 @@ function round(entry) {
     setText(facts, figures(node));
     const excerpt = node.state === "done" ? plain(node.answer) : [];
     showBlocks(reply, detail?.reply ? (detail.blocks ?? plain(detail.reply.text)) : (entry.streamed ?? excerpt));
-    const calls = detail?.reply?.calls?.map((call) => call.name).join(", ");
+    const calls = [...new Set(detail?.reply?.calls.map((call) => call.name))].join(", ");
     const notes = {
       failed: detail?.failure ?? node.answer,
       cancelled: "This round was dropped.",
@@ -94,10 +94,11 @@ function tool(entry, onOpen) {
   const state = h("span", { class: "call-state" });
   const facts = h("span", { class: "call-facts" });
   const [given, label, output] = [h("pre", {}), h("div", { class: "call-label" }), h("pre", { class: "call-output" })];
+  const excerpt = h("span", { class: "call-excerpt" });
   const element = h(
     "details",
     { class: "call" },
-    h("summary", {}, h("strong", {}, node.name), h("span", { class: "call-excerpt" }, node.asked ?? ""), facts, state),
+    h("summary", {}, h("strong", {}, node.name), excerpt, facts, state),
     h("div", { class: "call-body" }, h("div", { class: "call-label" }, "Arguments"), given, label, output),
   );
   element.open = Boolean(entry.open);
@@ -111,6 +112,7 @@ function tool(entry, onOpen) {
     element.dataset.state = node.state === "cancelled" ? "dropped" : node.state;
     setText(state, STATES[node.state] ?? node.state);
     setText(facts, figures(node));
+    setText(excerpt, [node.asked, node.answer].filter(Boolean).join(" → "));
     setText(given, detail?.request ? JSON.stringify(detail.request.arguments, null, 2) : (node.asked ?? ""));
     setText(label, { done: "Result", failed: "Error" }[node.state] ?? "");
     setText(output, entry.problem ?? detail?.failure ?? detail?.reply?.text ?? node.answer ?? "");

@@ -17,7 +17,6 @@ function build(block) {
     Object.assign(element, { href, title: href, target: "_blank", rel: "noopener noreferrer" });
   }
   if (tag === "ol" && attributes.start !== undefined) element.start = Number(attributes.start);
-  if (attributes.align) element.style.textAlign = attributes.align;
   for (const child of children) element.append(build(child));
   return element;
 }

@@ -54,11 +54,14 @@ function createTabs(parts, onSelect) {
   return [list, ...panels];
 }
 
-function outcomeOf({ live, result, result_blocks, error, line }, url) {
+function outcomeOf({ live, status, result, result_blocks, error, line }, url) {
   if (live || (!error && result == null)) return "";
   if (!error) {
     const body = result === "" ? h("p", { class: "round-note" }, "Empty.") : markdown(result_blocks ?? plain(result));
     return h("section", { class: "outcome", "aria-label": "Result" }, h("h2", {}, "Result"), body);
+  }
+  if (status !== "failed") {
+    return h("section", { class: "outcome ended", "aria-label": "Outcome" }, h("h2", {}, status), h("pre", {}, error));
   }
   const title = h("h2", {}, line ? `Error at line ${line}` : "Error");
   const element = h("section", { class: "outcome bad", "aria-label": "Error" }, title, h("pre", {}, error));
@@ -129,7 +132,7 @@ function createHeader(model, url, onResume) {
     setText(name, run.name || "Run");
     status.dataset.status = run.status;
     status.classList.toggle("asking", model.questions.length > 0);
-    setText(status, run.status);
+    setText(status, model.questions.length ? "needs an answer" : run.status);
     setText(prompt, run.path ?? "");
     if (run.path) prompt.href = `#/prompts/${run.path.split("/").map(encodeURIComponent).join("/")}`;
     resume.hidden = run.live || !run.resumable;
@@ -232,8 +235,8 @@ export function showRun(container, id) {
     } else if (tab === "Files") {
       files.update();
     } else {
-      const { live, result, error, line } = model.run;
-      const now = JSON.stringify([live, result, error, line]);
+      const { live, status, result, error, line } = model.run;
+      const now = JSON.stringify([live, status, result, error, line]);
       if (now !== ending) agent.outcome.replaceChildren(outcomeOf(model.run, url));
       ending = now;
       agent.update();
