@@ -34,12 +34,20 @@ function parse(text, type) {
     case "number":
       return expect(number, Number.isFinite, "Enter a number.");
     case "array":
-      return expect(parseJson(text), Array.isArray, 'Enter a JSON array, such as ["a", "b"].');
+      expect(parseJson(text), Array.isArray, 'Enter a JSON array, such as ["a", "b"].');
+      return { json: text };
     case "object":
-      return expect(parseJson(text), (value) => value instanceof Object && !Array.isArray(value), 'Enter a JSON object, such as {"a": 1}.');
+      expect(parseJson(text), (value) => value instanceof Object && !Array.isArray(value), 'Enter a JSON object, such as {"a": 1}.');
+      return { json: text };
     default:
       return text;
   }
+}
+
+/** The argument string. Arrays and objects go as typed, since JavaScript would round their large numbers. */
+function argumentText(args) {
+  const given = Object.entries(args).filter(([, value]) => value !== undefined);
+  return `{${given.map(([name, value]) => `${JSON.stringify(name)}:${value.json ?? JSON.stringify(value)}`).join(",")}}`;
 }
 
 function control({ type, default: fallback }) {
@@ -137,7 +145,7 @@ export function createForm(path) {
     const { [PROSE]: prose = "", [INPUT]: input = null, ...args } = values;
     starting = true;
     try {
-      const { id } = await post("/api/runs", { path, args: PROSE in values ? prose : args, input });
+      const { id } = await post("/api/runs", { path, args: PROSE in values ? prose : argumentText(args), input });
       location.hash = runLink(id);
     } catch (error) {
       refusal.textContent = error.message;
