@@ -39,8 +39,23 @@ export function createFiles(model) {
           h("span", {}, path), h("small", {}, bytes(size))))));
       buttons().find((button) => button.value === focused)?.focus();
     }
-    for (const button of buttons()) button.setAttribute("aria-current", button.value === chosen);
+    // The list is one tab stop, however long it is.
+    const stop = visible.some((file) => file.path === chosen) ? chosen : visible[0]?.path;
+    for (const button of buttons()) {
+      button.setAttribute("aria-current", button.value === chosen);
+      button.tabIndex = button.value === stop ? 0 : -1;
+    }
   }
+
+  items.addEventListener("keydown", (event) => {
+    const all = buttons();
+    const at = all.indexOf(event.target);
+    const next = all[{ ArrowUp: at - 1, ArrowDown: at + 1, Home: 0, End: all.length - 1 }[event.key]];
+    if (!next) return;
+    event.preventDefault();
+    next.focus();
+    choose(next.value);
+  });
 
   function buttons() {
     return [...items.querySelectorAll("button")];
