@@ -14,6 +14,7 @@ const NEAR_END_PIXELS = 24;
 export function createAgent(model) {
   let entries = [];
   let lastParent = null;
+  let wereAsking = new Set();
   const byNode = new Map();
   // The entries from `first` up to `last` are on the page, and `views` has their elements.
   let [first, last] = [0, 0];
@@ -161,7 +162,7 @@ export function createAgent(model) {
   }
 
   /** Take one update from the server. This touches no element, so it is cheap while the panel is hidden. */
-  function receive({ reset, nodes, text = [], logs = [] }) {
+  function receive({ reset, nodes, text, logs, questions }) {
     const before = reset ? new Map(byNode) : null;
     if (reset) {
       entries = [];
@@ -187,6 +188,9 @@ export function createAgent(model) {
       }
     }
     addLogs(Infinity);
+    const asking = new Set(questions.map(({ node }) => byNode.get(node)).filter(Boolean));
+    for (const entry of [...wereAsking, ...asking]) stale.add(Object.assign(entry, { asking: asking.has(entry) }));
+    wereAsking = asking;
     for (const each of text) {
       const entry = byNode.get(each.node);
       if (!entry) continue;

@@ -110,7 +110,8 @@ function tool(entry, onOpen) {
   function paint() {
     const { detail } = entry;
     element.dataset.state = node.state === "cancelled" ? "dropped" : node.state;
-    setText(state, STATES[node.state] ?? node.state);
+    const held = entry.asking && node.state === "waiting";
+    setText(state, held ? "waiting for approval" : (STATES[node.state] ?? node.state));
     setText(facts, figures(node));
     setText(excerpt, [node.asked, node.answer].filter(Boolean).join(" → "));
     setText(given, detail?.request ? JSON.stringify(detail.request.arguments, null, 2) : (node.asked ?? ""));
