@@ -12,6 +12,7 @@ from aiohttp import web
 
 from promptlang.engine import Completed, Failed
 from promptlang.journal import Journal, JournalError, RunRecord
+from promptlang.journal.recall import Choice
 from promptlang.supervisor import HostedRun, Supervisor
 from promptlang.workshop.blocks import blocks
 from promptlang.workshop.reading import Cursor, Reading
@@ -30,6 +31,8 @@ class Runs:
         self._supervisor, self._journal, self._shelf = supervisor, journal, shelf
         # A run reaches the journal only once its plugins and models are ready, and may fail before that.
         self._begun: dict[str, tuple[HostedRun, str, float]] = {}
+        # A resume may fail in the same way. Each is kept with the number of the attempt before it.
+        self._resumed: dict[str, tuple[HostedRun, int]] = {}
         self._rows: dict[str, tuple[object, dict[str, Any] | None]] = {}
         self._reading = lru_cache(_KEPT_READINGS)(lambda id: Reading(self.record(id)))
 
@@ -38,6 +41,10 @@ class Runs:
         hosted = await self._supervisor.start(listed.path, args, input=input)
         self._begun[hosted.id] = hosted, path, time()
         return hosted.id
+
+    async def resume(self, id: str, unfinished: Choice | None) -> None:
+        record = await asyncio.to_thread(self.record, id)
+        self._resumed[id] = await self._supervisor.resume(id, unfinished=unfinished), record.attempt
 
     def reading(self, id: str) -> Reading:
         return self._reading(id)
@@ -64,8 +71,9 @@ class Runs:
     async def updates(self, id: str) -> AsyncIterator[dict[str, Any] | None]:
         """Everything so far, and then at each look what is new, or None."""
         cursor, before = Cursor(), None
+        update: dict[str, Any]
         while True:
-            hosted = self._supervisor.runs.get(id)
+            hosted, resumed = self._supervisor.runs.get(id), self._resumed.get(id)
             questions, streamed = (hosted.questions, dict(hosted.streamed)) if hosted else ((), {})
             if (begun := self._begun.get(id)) and not await asyncio.to_thread(self._is_recorded, id):
                 update = _unrecorded(*begun) | {"reset": before is None}
@@ -76,6 +84,8 @@ class Runs:
             run = update["run"]
             if hosted:
                 run |= {"status": "running", "resumable": False, "result": None, "error": None, "line": None}
+            elif resumed and resumed[1] == run["attempts"]:
+                run |= {"error": resumed[0].report().error, "line": None}
             elif run["status"] not in ("running", "completed") and run["error"] is None:
                 run["error"] = (await self._supervisor.collect(id)).error
             run["live"] = hosted is not None
@@ -94,7 +104,7 @@ class Runs:
             else:
                 yield None
             await asyncio.sleep(LIVE_SECONDS)
-            while run["status"] != "running" and id not in self._supervisor.runs:
+            while run["status"] != "running" and self._resumed.get(id) is resumed:
                 if reading and (await asyncio.to_thread(self.record, id)).attempt != run["attempts"]:
                     break
                 await asyncio.sleep(IDLE_SECONDS)

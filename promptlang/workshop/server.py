@@ -110,9 +110,8 @@ class _Routes:
 
     async def _resume(self, request: web.Request) -> web.Response:
         body = await _body(request, _Resume)
-        record = await asyncio.to_thread(self._runs.record, request.match_info["id"])
-        hosted = await self._supervisor.resume(record.id, unfinished=body.unfinished)
-        return web.json_response({"id": hosted.id})
+        await self._runs.resume(request.match_info["id"], body.unfinished)
+        return web.json_response({"id": request.match_info["id"]})
 
     async def _stop(self, request: web.Request) -> web.Response:
         self._hosted(request).stop()
