@@ -70,6 +70,7 @@ def test_a_wheel_has_every_file_and_runs(source, tmp_path, echo_server):
     files = (path for path in (source / "promptlang").rglob("*") if path.is_file())
     assert shipped == {path.relative_to(source).as_posix() for path in files}
     assert {"promptlang/py.typed", "promptlang/lua/stdlib.lua"} <= shipped
+    assert {f"promptlang/workshop/static/{name}" for name in ("index.html", "app.js", "base.css")} <= shipped
     check_installed(wheel, source, tmp_path)
 
 

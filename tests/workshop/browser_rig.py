@@ -3,7 +3,6 @@
 import json
 import os
 import queue
-import signal
 import subprocess
 import sys
 import threading
@@ -24,7 +23,7 @@ from promptlang import FunctionPlugin, Package, ToolError, tool
 def construct(name, config, services):
     @tool(trusted=True, repeatable=True)
     async def look(key: str, note: str = "") -> str:
-        """Look up a record. <img src=x data-hostile>"""
+        """Look up a record. <img data-hostile src=x>"""
         record = Path(__file__).with_name("records") / key
         while not record.exists():
             await asyncio.sleep(0.02)
@@ -192,7 +191,7 @@ def opened(scratch):
                 link = process.stdout.readline().strip()
                 assert link.startswith("http://127.0.0.1:")
                 yield Workshop(link, folder, site / "records", model)
-                process.send_signal(signal.SIGINT)
+                process.terminate()
                 process.wait(20)
             finally:
                 process.kill()
@@ -212,3 +211,7 @@ def reaches(page, state):
 
 def tab(page, name):
     page.get_by_role("tab", name=name).click()
+
+
+def result(page):
+    return page.get_by_role("region", name="Result")
