@@ -213,7 +213,7 @@ async def test_closing_leaves_no_process_and_a_run_that_resumes():
     path = write("return tools.call('t/mark') .. ' ' .. input.ask('?')", plugins="t, user-input")
     async with supervisor() as host:
         run = await host.start(path)
-        await run.wait(or_question=True)
+        (stale,) = (await run.wait(or_question=True)).questions
     pids = await marked()
     assert not is_alive(pids[0])
     await until(lambda: not is_alive(pids[1]))
@@ -222,7 +222,9 @@ async def test_closing_leaves_no_process_and_a_run_that_resumes():
         assert (await host.collect(run.id)).status == "interrupted"
         again = await host.resume(run.id)
         assert await host.resume(run.id) is again
-        again.answer((await again.wait(or_question=True)).questions[0].id, "yes")
+        (question,) = (await again.wait(or_question=True)).questions
+        assert not again.answer(stale.id, "late")
+        again.answer(question.id, "yes")
         assert (await host.collect(run.id, None)).text == "marked yes"
     assert not Path("pids").exists()
 

@@ -39,7 +39,8 @@ class Job:
         self._execution: Execution | None = None
         self._dispatcher: Dispatcher | None = None
         self._rounds: set[int] = set()
-        self._ids = count(1)
+        # From the clock, so that a late answer to an earlier attempt fits no question of this one.
+        self._ids = count(time.time_ns() // 1000)
         # Both by effect. An answer may come before its question's turn with the operator.
         self._questions: dict[int, int] = {}
         self._answers: dict[int, asyncio.Future[str | None]] = {}

@@ -33,7 +33,7 @@ class Limits:
 
 @dataclass(frozen=True, slots=True)
 class OpenQuestion:
-    """A question or approval that the tool call `effect` waits for. `id` counts from 1 in an attempt."""
+    """A question or approval that the tool call `effect` waits for. No later attempt uses its `id`."""
 
     id: int
     text: str
