@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs a command in the project's environment, `.venv`, which it first makes or updates if need be.
 
-    python3 dev.py promptlang run fixtures/examples/tickets.md
+    python3 dev.py promptlang run fixtures/examples/faq.md
     python3 dev.py pytest
 
 With no command, it only prepares the environment.
