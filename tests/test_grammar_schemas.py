@@ -58,7 +58,7 @@ def examples(path):
             if language in ("markdown", "md") and code.startswith("---\n"):
                 yield "frontmatter", frontmatter(code)
             elif language == "toml" and not re.search(
-                r"pyproject|^\[(tool|project)\b", token.info + "\n" + code, re.M
+                r"pyproject|^\[(tool|project|mcp_servers)\b", token.info + "\n" + code, re.M
             ):
                 yield "settings", tomllib.loads(code)
             elif language == "yaml" and re.search(r"\b(expect|cases):", code):
