@@ -226,6 +226,11 @@ class Execution:
                     await model.aclose()
 
     @property
+    def store(self) -> Store:
+        """The run's files."""
+        return self._store
+
+    @property
     def run_id(self) -> str | None:
         """The run's id, once a journal has it."""
         return None if self.journal is None else self.journal.run_id

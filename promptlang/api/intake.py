@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 from promptlang.api.hosting import refuse_beside_host
 from promptlang.api.loading import load_for
 from promptlang.api.options import Args, Options, Source
-from promptlang.api.settings import spelling_hint
+from promptlang.api.settings import Settings, read_file, resolve, spelling_hint
 from promptlang.document import Prompt
 from promptlang.engine import (
     MemoryStore,
@@ -24,6 +24,12 @@ from promptlang.errors import PromptlangError
 from promptlang.host.context import HostContext
 
 logger = logging.getLogger("promptlang")
+
+
+def settings_of(options: Options) -> Settings:
+    """Check and combine the settings among a run's options with the file's and the environment's."""
+    given = {name: value for name, value in options.items() if name in Settings.model_fields}
+    return resolve(given, env=os.environ, file=read_file(options.get("config"), os.environ))
 
 
 def loaded(source: Source, options: Options) -> Prompt:

@@ -37,13 +37,12 @@ def hosting_flags() -> list[click.Parameter]:
 
 def checked_options(flags: dict[str, Any]) -> "Options":
     """The options of each run. Refuses at the start what would otherwise fail every call."""
+    from promptlang.api.intake import settings_of
     from promptlang.api.resuming import open_journal
-    from promptlang.api.settings import Settings, read_file, resolve
 
     flags = flags | {"approve": flags["approve"] or None}
     options = cast("Options", {name: value for name, value in flags.items() if value is not None})
-    given = {name: value for name, value in options.items() if name in Settings.model_fields}
-    resolve(given, env=os.environ, file=read_file(options.get("config"), os.environ))
+    settings_of(options)
     with open_journal(options.get("journal")) as journal:
         if journal.path.exists():
             _ = journal.file

@@ -47,37 +47,23 @@ def run_file(
 ) -> int:
     """Run a prompt file, and return the exit status. `began` is told the run's id."""
     with _reporting(as_json):
-        return _run(file, args, flags, input, output, progress, as_json, options, began)
-
-
-def _run(
-    file: str,
-    args: str | None,
-    flags: Sequence[str],
-    input: BinaryIO | None,
-    output: str | None,
-    progress: bool,
-    as_json: bool,
-    options: Options,
-    began: Callable[[str], None] | None,
-) -> int:
-    prompt = load_for(file, options)
-    if output is not None and output != "-":
-        check_output(output)
-    with open_display(progress=progress) as display:
-        given = arguments(prompt.frontmatter, args, flags)
-        text = None if input is None else read_input(input)
-        stdin_taken = input is not None and input is getattr(sys.stdin, "buffer", None)
-        operator = terminal_operator(display, stdin_taken=stdin_taken)
-        options = options | {"input": text, "on_event": display.on_event, "operator": operator}
-        execution = Execution(prompt, given, options)
-        if began is not None:
-            began(execution.inputs.execution)
-        if output is None and not as_json and (declared := prompt.frontmatter.output) is not None:
-            display.say(f"This prompt writes {declared.path}, which is kept only with --output FILE.")
-        if not prompt.libraries and not any(section.blocks for section in prompt.walk()):
-            display.say(_NO_LUA)
-        return _attend(execution, prompt, display, output, as_json, file)
+        prompt = load_for(file, options)
+        if output is not None and output != "-":
+            check_output(output)
+        with open_display(progress=progress) as display:
+            given = arguments(prompt.frontmatter, args, flags)
+            text = None if input is None else read_input(input)
+            stdin_taken = input is not None and input is getattr(sys.stdin, "buffer", None)
+            operator = terminal_operator(display, stdin_taken=stdin_taken)
+            options = options | {"input": text, "on_event": display.on_event, "operator": operator}
+            execution = Execution(prompt, given, options)
+            if began is not None:
+                began(execution.inputs.execution)
+            if output is None and not as_json and (declared := prompt.frontmatter.output) is not None:
+                display.say(f"This prompt writes {declared.path}, which is kept only with --output FILE.")
+            if not prompt.libraries and not any(section.blocks for section in prompt.walk()):
+                display.say(_NO_LUA)
+            return _attend(execution, prompt, display, output, as_json, file)
 
 
 def run_recorded(

@@ -126,7 +126,7 @@ class Job:
     def _memory(self) -> MemoryStore | None:
         """A store on a directory is not shown, as it has files that are no part of the run."""
         assert self._execution is not None
-        store = self._execution._store
+        store = self._execution.store
         return store if isinstance(store, MemoryStore) else None
 
     def _wired(self, options: Options, operator: bool) -> Options:

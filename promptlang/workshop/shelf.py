@@ -8,19 +8,14 @@ from typing import Any
 from aiohttp import web
 
 from promptlang.api.hosting import Hosting
+from promptlang.api.intake import settings_of
 from promptlang.api.options import Options
-from promptlang.api.settings import Settings, read_file, resolve
 from promptlang.check import Finding
 from promptlang.check.files import check_file, read
 from promptlang.host.installs import survey
 from promptlang.host.registry import PackageRegistry
 from promptlang.supervisor import Folder, Listed
 from promptlang.watch import stamp
-
-
-def settings_of(options: Options) -> Settings:
-    given = {name: value for name, value in options.items() if name in Settings.model_fields}
-    return resolve(given, env=os.environ, file=read_file(options.get("config"), os.environ))
 
 
 class Shelf:
